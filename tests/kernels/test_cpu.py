@@ -12,7 +12,7 @@ import torch
 
 import bn_lab
 from bn_lab import checks
-from bn_lab.kernels.cpu import plan, segments
+from bn_lab.kernels.cpu import plan, segments, target
 
 
 def normalized(x):
@@ -49,7 +49,7 @@ def test_any_thread_count(threads, shape):
     [
         ((9, 5, 4128), True),
         ((4, 300, 32), True),
-        ((30001, 3), True),  # joined rows, of which the last is short
+        ((30001, 3), None),  # joined rows, of which the last is short
         ((3000, 96), True),
         ((40, 1056), True),
         ((8, 300, 49), False),
@@ -57,6 +57,8 @@ def test_any_thread_count(threads, shape):
     ],
 )
 def test_streaming_changes_no_bit(monkeypatch, dtype, shape, streams):
+    if streams is None:  # three vectors are joined, and they must fill whole cache lines
+        streams = target.LANES * dtype.itemsize >= target.CACHE_LINE
     x, residual, dy = torch.randn(3, *shape).to(dtype)
     leaves = x.requires_grad_(), residual.requires_grad_()
     asked, pack = set(), plan.pack_plan
