@@ -1,54 +1,24 @@
-"""The conformance suite on a GPU, then the benchmark, in under 8 minutes:  python -m tests.on_gpu
+"""The layer's tests on a GPU, and then the benchmark:  python -m tests.on_gpu
 
-Needs only torch, Triton, NumPy and pytest. It writes gpu.json into $OUT, or else into book/data.
-Without a GPU it rehearses both steps in Triton's interpreter, and keeps no timing.
+It needs the `gpu` and `test` extras. The
+benchmark's results replace book/data/gpu.json, or go to the file that the first argument names.
 """
 
-import itertools
-import os
-import random
 import subprocess
 import sys
-import tempfile
-import time
-from functools import partial
-from pathlib import Path
 
 import torch
 
-LAST_START = 7 * 60  # seconds after which no further case begins
-SHARDS = ["bfloat16", "float16 and not bfloat16", "float32", "not float16 and not float32"]
+from bn_lab.cli import main
 
-
-def main():
-    start, has_gpu = time.monotonic(), torch.cuda.is_available()
-    os.environ["TRITON_INTERPRET"] = str(int(not has_gpu))
-    # Compiling takes most of the time, so the shards run side by side.
-    pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    files = ["tests/kernels/test_conformance.py", "tests/kernels/test_gpu.py"]
-    runs = [
-        subprocess.Popen([*pytest, *files, "-k", f"(triton or cuda_graph) and ({shard})"])
-        for shard in SHARDS
-    ]
-    if any([run.wait() for run in runs]):  # noqa: C419 - every run must end first
-        sys.exit("The conformance suite failed, so nothing was timed.")
-
-    import bn_lab
-    from bn_lab.bench import cases, layer, report, suites
-
-    if has_gpu:
-        jobs, folder = suites.jobs("layer", "cuda", False, True), os.environ.get("OUT", "book/data")
-        random.Random(0).shuffle(jobs)  # so that a run cut short is still a fair sample
-    else:
-        case = cases.Case((4, 8, 7, 7), True, "bfloat16")
-        jobs, folder = [("layer", partial(layer.measure, case, 0, False))], tempfile.mkdtemp()
-    in_time = itertools.takewhile(lambda _: time.monotonic() - start < LAST_START, jobs)
-    with bn_lab.use_backend("triton"):
-        device, path = "cuda" if has_gpu else "cpu", Path(folder, "gpu.json")
-        results = suites.run(in_time, "python -m tests.on_gpu", device, path)
-    text = report.as_text(results)
-    print(text if has_gpu else "Rehearsed in the interpreter.")
-
+TESTS = ["tests/kernels", "tests/nn"]
 
 if __name__ == "__main__":
-    main()
+    if not torch.cuda.is_available():
+        sys.exit("torch finds no GPU. Without one, `make test` runs the kernels in an interpreter.")
+    # Compiling takes most of the time, so the tests run side by side.
+    options = ["-q", "-n", "logical", "--dist", "worksteal", "-k", "triton or test_gpu_device"]
+    if subprocess.run([sys.executable, "-m", "pytest", *options, *TESTS]).returncode:
+        sys.exit("The tests failed, so nothing was timed.")
+    out = sys.argv[1] if len(sys.argv) > 1 else "book/data/gpu.json"
+    sys.exit(main(["bench", "--suite", "all", "--device", "cuda", "--out", out]))

@@ -1,7 +1,7 @@
 """Tables, headline figures and a plot, from a result file."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
@@ -41,8 +41,10 @@ def share_removed(row: Row) -> float:
 
 def hardware(results: Results) -> str:
     m = results["machine"]
-    device = m["gpu"] or f"{m['cpu']} ({m['vectors']}), {m['threads']} threads"
-    library = f"Triton {m['triton']}" if m["gpu"] else f"Numba {m['numba']}"
+    device, library = f"{m['cpu']} ({m['vectors']}), {m['threads']} threads", f"Numba {m['numba']}"
+    if m["gpu"]:
+        device, library = f"{m['gpu']}, driven by {m['cpu']}", f"Triton {m['triton']}"
+        library += f", cuDNN {m['cudnn']}"
     return f"{device}; Python {m['python']}, torch {m['torch']}, {library}"
 
 
@@ -96,14 +98,20 @@ def as_text(results: Results) -> str:
         tables.append((["Rung", "ns per value"], rungs))
     if "features" in results or "grading" in results:
         tables.append(durations(results))
+    return in_columns(results, [*tables, headlines(results)])
+
+
+def in_columns(results: Results, tables: list[Table]) -> str:
     blocks = [hardware(results)]
-    for header, rows in [*tables, headlines(results)]:
+    for header, rows in tables:
         widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
         blocks.append("\n".join("  ".join(map(str.ljust, row, widths)) for row in [header, *rows]))
     return "\n\n".join(blocks)
 
 
-def plot(results: Results, group: str = "training") -> "Figure":
+def plot(
+    results: Results, group: str = "training", ticks: Sequence[float] = (0.5, 1, 2, 4, 8, 16, 32)
+) -> "Figure":
     """Each case's speed-up over its fastest rival, against its size."""
     from bn_lab import viz
 
@@ -115,10 +123,9 @@ def plot(results: Results, group: str = "training") -> "Figure":
                 sizes, ratios = [r["bytes"] / 1e6 for r in rows], [speedup(r, group) for r in rows]
                 axes.loglog(sizes, ratios, marker, color=color, label=f"{dtype} {layout}")
         axes.axhline(1, color=viz.GRAY, linewidth=1)
-        ticks = [0.5, 1, 2, 4, 8, 16, 32]
         axes.set_yticks(ticks, [f"{tick}×" for tick in ticks])
         axes.tick_params(axis="y", which="minor", left=False, labelleft=False)
-        axes.set(xlabel="size of the input (MB)", ylabel="speed against PyTorch", ylim=(0.35, 40))
+        axes.set(xlabel="size of the input (MB)", ylabel="speed against PyTorch")
         figure.legend(loc="outside upper center", ncols=3, fontsize=9, handletextpad=0.1)
     return figure
 

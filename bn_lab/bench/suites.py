@@ -3,7 +3,7 @@
 import json
 import platform
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import partial
 from importlib.metadata import distributions
@@ -20,16 +20,13 @@ Results = dict[str, Any]
 _RAGGED = [(16, 64, (56, 56)), (8, 32, (200, 200)), (64, 80, (600,)), (256, 32, (64,))]
 
 
-def jobs(suite: str, device: str, quick: bool, with_compile: bool) -> list[Job]:
-    if device != "cpu" and suite != "layer":
-        raise ValueError(f"the {suite} suite runs on the CPU only")
-    if device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("torch finds no GPU")
+def jobs(suite: str, quick: bool, with_compile: bool) -> list[Job]:
+    """One of the CPU's suites."""
     seconds, step = (0.03, 7) if quick else (0.15, 1)
     measures: list[Callable[[], layer.Row]] = []
     match suite:
         case "layer":
-            chosen = cases.spread(device)[::step]
+            chosen = cases.spread("cpu")[::step]
             measures += [partial(layer.measure, case, seconds, with_compile) for case in chosen]
         case "tiny":
             measures += [partial(layer.measure, cases.TINY, 3 * seconds, False)]
@@ -52,13 +49,18 @@ def jobs(suite: str, device: str, quick: bool, with_compile: bool) -> list[Job]:
     return [(suite, measure) for measure in measures]
 
 
-def run(chosen: Iterable[Job], command: str, device: str, path: Path) -> Results:
-    """Do the jobs, saving after each so that an interruption loses little."""
-    results: Results = {"command": command, "date": str(date.today()), "machine": _machine(device)}
-    path.parent.mkdir(parents=True, exist_ok=True)
+def one_by_one(chosen: Iterable[Job]) -> Iterator[tuple[str, layer.Row]]:
     for suite, measure in chosen:
         torch.manual_seed(0)
-        results.setdefault(suite, []).append(measure())
+        yield suite, measure()
+
+
+def record(rows: Iterable[tuple[str, layer.Row]], command: str, device: str, path: Path) -> Results:
+    """Save each suite's rows as they come, so that an interruption loses little."""
+    results: Results = {"command": command, "date": str(date.today()), "machine": _machine(device)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for suite, row in rows:
+        results.setdefault(suite, []).append(row)
         text = json.dumps(results, indent=1)
         path.write_text(re.sub(r"\n {3,}|\n  (?=})", " ", text) + "\n")  # one line for each row
     return results
@@ -78,6 +80,7 @@ def _machine(device: str) -> dict[str, Any]:
         "vectors": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
+        "cudnn": torch.backends.cudnn.version() if device == "cuda" else None,
         "python": platform.python_version(),
         **{name: installed.get(name) for name in ("torch", "numba", "triton", "numpy")},
     }

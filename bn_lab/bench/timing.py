@@ -9,7 +9,7 @@ from time import perf_counter
 import torch
 
 Contenders = Mapping[str, Callable[[], object]]
-_TURN_SECONDS = {"cpu": 0.002, "cuda": 0.005}
+_TURN_SECONDS = {"cpu": 0.002, "cuda": 0.003}
 
 
 def time_in_turns(

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bn_lab import experiments
-from bn_lab.bench.layer import Row, validate
+from bn_lab.bench.layer import Row, Step, validate
 from bn_lab.bench.timing import time_in_turns
 from bn_lab.nn.ragged import ragged_batch_norm
 from bn_lab.tools.conversion import convert
@@ -26,23 +26,33 @@ def model_step(name: str, channels_last: bool, seconds: float) -> Row:
     x, labels = torch.randn(16, 3, 128, 128).to(memory_format=layout), torch.randint(1000, (16,))
     eager = getattr(experiments, name)(nn.BatchNorm2d).to(memory_format=layout)
 
-    def step(model: nn.Module) -> Callable[[], list[Tensor]]:
-        # A tiny rate keeps the network without batch norm from diverging into slow NaNs.
-        optimizer = torch.optim.SGD(model.parameters(), lr=1e-9)
-
-        def run() -> list[Tensor]:
-            optimizer.zero_grad()
-            (loss := functional.cross_entropy(model(x), labels)).backward()
-            optimizer.step()
-            return [loss]
-
-        return run
-
+    step = partial(training_step, x=x, labels=labels)
     contenders = {"bn_lab": step(convert(copy.deepcopy(eager))), "eager": step(eager)}
     validate(name, contenders)
     contenders["without"] = step(getattr(experiments, name)(nn.Identity).to(memory_format=layout))
     times = time_in_turns(contenders, 40 * seconds)
     return {"model": name, "layout": "rows" if channels_last else "planes", "step": times}
+
+
+def training_step(
+    model: nn.Module,
+    x: Tensor,
+    labels: Tensor,
+    autocast: torch.dtype | None = None,
+    momentum: float = 0,
+) -> Step:
+    # A tiny rate keeps a network without batch norm from diverging into slow NaNs.
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-9, momentum=momentum)
+
+    def run() -> list[Tensor]:
+        optimizer.zero_grad()
+        with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
+            loss = functional.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        return [loss.detach()]
+
+    return run
 
 
 def ragged(count: int, channels: int, largest: tuple[int, ...], dtype: str, seconds: float) -> Row:

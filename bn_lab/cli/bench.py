@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +30,27 @@ def add_commands(commands: Any) -> None:
 def _run(arguments: Namespace) -> None:
     from tqdm import tqdm
 
-    from bn_lab.bench import report, suites
+    from bn_lab.bench import gpu, gpu_report, report, suites
 
-    names = SUITES if "all" in arguments.suite else dict.fromkeys(arguments.suite)
-    options = arguments.device, arguments.quick, not arguments.no_compile
-    jobs = [job for name in names for job in suites.jobs(name, *options)]
+    on_gpu, options = arguments.device == "cuda", (arguments.quick, not arguments.no_compile)
+    names: Iterable[str] = dict.fromkeys(arguments.suite)
+    if "all" in names:
+        names = gpu.SUITES if on_gpu else SUITES
+    if on_gpu:
+        tasks = [task for name in names for task in gpu.tasks(name, *options)]
+        rows, count = gpu.side_by_side(tasks), len(tasks)
+    else:
+        jobs = [job for name in names for job in suites.jobs(name, *options)]
+        rows, count = suites.one_by_one(jobs), len(jobs)
     command = [f"{key}={value}" for key, value in os.environ.items() if key.startswith("MALLOC_")]
     command += ["bn-lab bench --suite", *arguments.suite, "--device", arguments.device]
     command += ["--quick"] * arguments.quick + ["--no-compile"] * arguments.no_compile
-    results = suites.run(
-        tqdm(jobs, unit="case"), " ".join(command), arguments.device, arguments.out
+    results = suites.record(
+        tqdm(rows, total=count, unit="case"), " ".join(command), arguments.device, arguments.out
     )
-    print(report.as_text(results), f"\n\nWrote {arguments.out}")
+    shown = gpu_report if on_gpu else report
+    print(shown.as_text(results), f"\n\nWrote {arguments.out}")
     if "layer" in results:
         picture = arguments.out.with_name(f"{arguments.out.stem}-plot.png")
-        report.plot(results).savefig(picture, dpi=150)
+        shown.plot(results).savefig(picture, dpi=150)
         print(f"Wrote {picture}")

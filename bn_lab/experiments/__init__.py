@@ -7,7 +7,7 @@ True
 """
 
 from bn_lab.experiments.data import CLASSES, Data, Split, fashion_mnist
-from bn_lab.experiments.imagenet_models import mobilenet, resnet18
+from bn_lab.experiments.imagenet_models import mobilenet, resnet18, resnet50
 from bn_lab.experiments.models import cnn, mlp
 from bn_lab.experiments.training import Run, accuracy, evaluating, train
 
@@ -23,5 +23,6 @@ __all__ = [
     "mlp",
     "mobilenet",
     "resnet18",
+    "resnet50",
     "train",
 ]

@@ -1,4 +1,4 @@
-"""Two networks of realistic size, for RGB images, to benchmark and to try the tools on.
+"""Three networks of realistic size, for RGB images, to benchmark and to try the tools on.
 
 ``norm`` makes a layer from a channel count; ``nn.Identity`` gives the same network without it.
 """
@@ -24,17 +24,23 @@ _MOBILE_STAGES = (
 
 def resnet18(norm: Norm = BatchNorm2d, *, classes: int = 1000) -> nn.Sequential:
     """ResNet-18, named so that the checkpoints of timm and torchvision load into it."""
-    layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv1=_conv(3, 64, 7, stride=2),
-        bn1=norm(64),
-        act1=nn.ReLU(inplace=True),
-        maxpool=nn.MaxPool2d(3, stride=2, padding=1),
-    )
+    layers = _resnet_stem(norm)
     for number, (before, after) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
         layers[f"layer{number}"] = nn.Sequential(
             BasicBlock(before, after, norm), BasicBlock(after, after, norm)
         )
     return _classifier(layers, 512, classes)
+
+
+def resnet50(norm: Norm = BatchNorm2d, *, classes: int = 1000) -> nn.Sequential:
+    """ResNet-50, with the names of timm and torchvision too."""
+    layers, channels = _resnet_stem(norm), 64
+    for number, (width, count) in enumerate([(64, 3), (128, 4), (256, 6), (512, 3)], 1):
+        layers[f"layer{number}"] = blocks = nn.Sequential()
+        for index in range(count):
+            blocks.append(Bottleneck(channels, width, 2 if number > 1 and not index else 1, norm))
+            channels = 4 * width
+    return _classifier(layers, channels, classes)
 
 
 def mobilenet(norm: Norm = BatchNorm2d, *, classes: int = 1000) -> nn.Sequential:
@@ -71,6 +77,28 @@ class BasicBlock(nn.Module):
         return self.act2(y + (x if self.downsample is None else self.downsample(x)))
 
 
+class Bottleneck(nn.Module):
+    """Narrow to ``width``, filter, and widen to four times that, with a shortcut."""
+
+    def __init__(self, before: int, width: int, stride: int, norm: Norm) -> None:
+        super().__init__()
+        after = 4 * width
+        self.conv1, self.bn1 = _conv(before, width, 1), norm(width)
+        self.conv2, self.bn2 = _conv(width, width, 3, stride), norm(width)
+        self.conv3, self.bn3 = _conv(width, after, 1), norm(after)
+        self.act = nn.ReLU(inplace=True)
+        self.downsample: nn.Module = nn.Identity()
+        if before != after:
+            self.downsample = nn.Sequential(_conv(before, after, 1, stride), norm(after))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.act(self.bn1(self.conv1(x)))
+        y = self.act(self.bn2(self.conv2(y)))
+        y = self.bn3(self.conv3(y))
+        y += self.downsample(x)
+        return self.act(y)
+
+
 class InvertedBlock(nn.Module):
     """Widen, filter each channel alone, and narrow again, with a shortcut where shapes allow."""
 
@@ -85,6 +113,15 @@ class InvertedBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.project(self.depthwise(self.expand(x)))
         return x + y if self.has_shortcut else y
+
+
+def _resnet_stem(norm: Norm) -> OrderedDict[str, nn.Module]:
+    return OrderedDict(
+        conv1=_conv(3, 64, 7, stride=2),
+        bn1=norm(64),
+        act1=nn.ReLU(inplace=True),
+        maxpool=nn.MaxPool2d(3, stride=2, padding=1),
+    )
 
 
 def _conv(before: int, after: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:

@@ -30,9 +30,11 @@ class Call(NamedTuple):
     mask: Tensor | None
     # Values per channel, padding excluded. A tensor only while tracing, or across processes.
     count: int | Tensor  # type: ignore[assignment]  # hides tuple.count
+    # An int64 scalar that counts the updates of the running statistics, or None.
+    batches_tracked: Tensor | None = None
 
     def without_buffers(self) -> "Call":
-        return self._replace(running_mean=None, running_var=None)
+        return self._replace(running_mean=None, running_var=None, batches_tracked=None)
 
 
 class Gradients(NamedTuple):
@@ -43,8 +45,8 @@ class Gradients(NamedTuple):
     dresidual: Tensor | None
 
 
-class Backend(Protocol):
-    """Two whole calls, and the four steps that they are made of.
+class Passes(Protocol):
+    """The two whole calls.
 
     ``statistics`` is float64 (2, C): the mean and 1/√(var + eps) that the output was made with.
     ``y`` is the output, passed only if there were both a residual and a ReLU. With a ReLU alone,
@@ -52,7 +54,7 @@ class Backend(Protocol):
     """
 
     def forward(self, x: Tensor, residual: Tensor | None, call: Call) -> tuple[Tensor, Tensor]:
-        """Return the output and ``statistics``, and update the running statistics.
+        """Return the output and ``statistics``, update the running statistics and count that.
 
         A channel keeps both running values if either would not be finite in its buffer's dtype.
         """
@@ -67,6 +69,17 @@ class Backend(Protocol):
         needs_dx: bool,
     ) -> Gradients:
         """In eval mode the statistics are constants. Never reads the running statistics."""
+
+
+class Backend(Passes, Protocol):
+    """The whole calls, and the four steps that they are made of."""
+
+    def prepare(self, x: Tensor) -> Passes:
+        """The same calls, free to keep what they decide the first time.
+
+        Only one of the two will be used, and always on arguments that are alike in all but their
+        values, addresses and momentum.
+        """
 
     def moments(self, x: Tensor, call: Call) -> Moments:
         """``call.count``, and each channel's mean and m2 as float64 (C,)."""

@@ -1,13 +1,20 @@
 """The backend in plain torch operations: any device, traceable, differentiable to any order."""
 
+import sys
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from bn_lab.core.moments import Moments, blend, unbiased_variance
-from bn_lab.kernels.interface import Call, Gradients
+from bn_lab.kernels.interface import Call, Gradients, Passes
 
 # Values are summed at this scale, a power of two and so exact, to keep the sum from overflowing.
 _HEADROOM = 2.0**-40
+
+
+def prepare(x: Tensor) -> Passes:
+    return cast(Passes, sys.modules[__name__])  # there is nothing to decide
 
 
 def forward(x: Tensor, residual: Tensor | None, call: Call) -> tuple[Tensor, Tensor]:
@@ -95,6 +102,8 @@ def update_running(mean: Tensor, var: Tensor, call: Call) -> None:
     sound = mean_fits & var_fits & (call.count > 1)
     for buffer, new in zip(buffers, blended, strict=True):
         overwrite(buffer, torch.where(sound, new.to(buffer.dtype), buffer))
+    if call.batches_tracked is not None:
+        overwrite(call.batches_tracked, call.batches_tracked + (call.count > 1))
 
 
 def overwrite(buffer: Tensor, values: Tensor) -> None:

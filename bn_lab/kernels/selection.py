@@ -16,8 +16,9 @@ from bn_lab.kernels import plain
 from bn_lab.kernels.interface import Backend
 
 PLAIN = cast(Backend, plain)
-_MODULES = {"numba": "cpu", "triton": "gpu", "torch": "plain"}
+_MODULES = {"numba": "cpu", "triton": "gpu.backend", "torch": "plain"}
 _forced: ContextVar[str | None] = ContextVar("bn_lab_backend", default=None)
+forced_backend = _forced.get
 
 
 @contextmanager

@@ -23,6 +23,7 @@ def make_call(
     activation: str | None,
     residual: Tensor | None,
     mask: Tensor | None,
+    batches_tracked: Tensor | None = None,
 ) -> Call:
     """Check everything but the count. Nothing is written."""
     check_tensor("input", input)
@@ -64,8 +65,14 @@ def make_call(
         if not (torch.compiler.is_compiling() or transform_is_active() or mask.is_meta):
             count = int(count)
 
-    relu = activation is not None
-    return Call(weight, bias, running_mean, running_var, training, momentum, eps, relu, mask, count)
+    if running_mean is None:
+        batches_tracked = None
+    elif batches_tracked is not None:
+        batches_tracked = _counter(batches_tracked, device)
+    return Call(
+        weight, bias, running_mean, running_var, training, momentum, eps,
+        activation is not None, mask, count, batches_tracked,
+    )  # fmt: skip
 
 
 def check_count(call: Call, input: Tensor) -> None:
@@ -104,6 +111,16 @@ def _vector(name: str, vector: Tensor, channels: int, device: torch.device) -> T
     check_tensor(name, vector, device)
     contract.check_vectors(channels, **{name: vector})
     return vector.reshape(channels).contiguous()
+
+
+def _counter(counter: Tensor, device: torch.device) -> Tensor:
+    if counter.numel() != 1:
+        raise contract.ShapeError(
+            f"num_batches_tracked must be one number; got shape {tuple(counter.shape)}"
+        )
+    if counter.dtype is torch.int64 and counter.device == device:
+        return counter
+    return counter.to(device, torch.int64)
 
 
 def _mask(mask: Tensor, input: Tensor) -> Tensor:

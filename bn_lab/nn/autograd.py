@@ -6,23 +6,39 @@ import torch
 from torch import Tensor
 
 from bn_lab.kernels import plain
-from bn_lab.kernels.interface import Backend, Call
+from bn_lab.kernels.interface import Backend, Call, Passes
 from bn_lab.kernels.selection import PLAIN, backend_for, holds_its_values, transform_is_active
+from bn_lab.nn.repeats import Repeats
+
+
+class Route:
+    """A backend, prepared for calls like one."""
+
+    def __init__(self, backend: Backend, x: Tensor, count: int | Tensor) -> None:
+        self.backend, self.count, self.passes = backend, count, backend.prepare(x)
+        self.backward_passes: Repeats[Passes] = Repeats()
+
+    def run(self, x: Tensor, residual: Tensor | None, call: Call) -> Tensor:
+        if torch.is_grad_enabled():
+            return _apply(x, call.weight, call.bias, residual, call, self)
+        return self.passes.forward(x, residual, call)[0]
 
 
 def run(x: Tensor, residual: Tensor | None, call: Call) -> Tensor:
-    if torch.compiler.is_compiling() or transform_is_active() or not _readable(x, residual, call):
-        return plain.forward(x, residual, call)[0]
+    route = route_for(x, residual, call)
+    return plain.forward(x, residual, call)[0] if route is None else route.run(x, residual, call)
+
+
+def route_for(x: Tensor, residual: Tensor | None, call: Call) -> Route | None:
+    """None if torch must see each operation of the plain formula."""
+    if torch.compiler.is_compiling() or transform_is_active() or not holds_its_values(x):
+        return None
+    if residual is not None and not holds_its_values(residual):
+        return None
     backend = backend_for(x)
     if backend is PLAIN and call.training and plain.wide_dtype(x.device) != torch.float64:
-        return plain.forward(x, residual, call)[0]  # saved statistics would lose the mean's tail
-    if torch.is_grad_enabled():
-        return _apply(x, call.weight, call.bias, residual, call, backend)
-    return backend.forward(x, residual, call)[0]
-
-
-def _readable(x: Tensor, residual: Tensor | None, call: Call) -> bool:
-    return holds_its_values(x) and (residual is None or holds_its_values(residual))
+        return None  # saved statistics would lose the mean's tail
+    return Route(backend, x, call.count)
 
 
 class _BatchNorm(torch.autograd.Function):
@@ -34,10 +50,10 @@ class _BatchNorm(torch.autograd.Function):
         bias: Tensor | None,
         residual: Tensor | None,
         call: Call,
-        backend: Backend,
+        route: Route,
     ) -> Tensor:
-        y, ctx.statistics = backend.forward(x, residual, call)
-        ctx.call, ctx.backend = call, backend
+        y, statistics = route.passes.forward(x, residual, call)
+        ctx.rest = statistics, call, route
         # A ReLU alone is replayed from x. Behind a residual it cannot be, and y tells instead.
         gate = y if call.relu and residual is not None else None
         ctx.save_for_backward(x, weight, bias, gate, call.mask)
@@ -46,21 +62,25 @@ class _BatchNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, y, _ = ctx.saved_tensors
-        call, needs = ctx.call, ctx.needs_input_grad
+        (statistics, call, route), needs = ctx.rest, ctx.needs_input_grad
         if weight is not call.weight or bias is not call.bias:  # a saved-tensor hook replaced them
             call = call._replace(weight=weight, bias=bias)
-        backend = backend_for_backward(ctx.backend, dy)
-        dx, dweight, dbias, dresidual = backend.backward(dy, x, y, ctx.statistics, call, needs[0])
+        passes = _passes_for_backward(route, needs[0], (dy, x, weight, bias, y))
+        dx, dweight, dbias, dresidual = passes.backward(dy, x, y, statistics, call, needs[0])
         if needs[3] and dresidual is None:
             dresidual = plain.residual_gradient(dy, None, call)
         return dx, dweight, dbias, dresidual if needs[3] else None, None, None
 
 
-def backend_for_backward(backend: Backend, dy: Tensor) -> Backend:
+def _passes_for_backward(route: Route, needs_dx: bool, tensors: tuple[Any, ...]) -> Passes:
     """The forward pass's backend, unless this pass is itself being differentiated or traced."""
-    if torch.is_grad_enabled() or transform_is_active() or not holds_its_values(dy):
+    if torch.is_grad_enabled() or transform_is_active():
         return PLAIN
-    return backend
+    if (passes := route.backward_passes.find(needs_dx, tensors)) is None:
+        dy, x, *_ = tensors
+        passes = route.backend.prepare(x) if holds_its_values(dy) else PLAIN
+        route.backward_passes.keep(needs_dx, tensors, passes)
+    return passes
 
 
 # Function.apply's Python wrapper serves only torch.func, which never gets here, and costs as much

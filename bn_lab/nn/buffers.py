@@ -23,14 +23,11 @@ def finish(
     running_var: Tensor | None,
     batches_tracked: Tensor | None,
 ) -> None:
-    """After an update: count the batch, and fill buffers that the kernel got copies of."""
+    """After an update, fill the buffers that the kernel got copies of."""
     if call.running_mean is not running_mean or call.running_var is not running_var:
         for buffer, copy in ((running_mean, call.running_mean), (running_var, call.running_var)):
             if buffer is not None and copy is not None and not buffer.is_contiguous():
                 plain.overwrite(buffer, copy.view_as(buffer))
-    if batches_tracked is None:
-        return
-    if isinstance(call.count, Tensor) or torch._C._are_functorch_transforms_active():
-        plain.overwrite(batches_tracked, batches_tracked + (call.count > 1))
-    else:
-        batches_tracked.add_(1)
+    if call.batches_tracked is not batches_tracked:
+        assert batches_tracked is not None and call.batches_tracked is not None
+        plain.overwrite(batches_tracked, call.batches_tracked)

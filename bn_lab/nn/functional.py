@@ -1,6 +1,8 @@
 """``batch_norm``: the function behind the modules, and a drop-in for torch's."""
 
 from collections.abc import Callable
+from operator import is_
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,10 +10,14 @@ from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from bn_lab.kernels import plain
 from bn_lab.kernels.interface import Call
+from bn_lab.kernels.selection import forced_backend, transform_is_active
 from bn_lab.nn import autograd, buffers
 from bn_lab.nn.arguments import KERNEL_DTYPES, check_count, make_call
 from bn_lab.nn.casting import cast, working_dtype
 from bn_lab.nn.jagged import JaggedBatch
+from bn_lab.nn.repeats import Repeats
+
+_routes: Repeats[autograd.Route] = Repeats()
 
 
 def batch_norm(
@@ -92,6 +98,20 @@ def tracked_batch_norm(
             input, running_mean, running_var, weight, bias, training, momentum, eps,
             activation, residual, mask, batches_tracked, ranks, runner,
         )  # fmt: skip
+    if momentum is None and batches_tracked is not None:
+        momentum = buffers.cumulative_momentum(batches_tracked)
+
+    # A call like an earlier one has passed the checks below, and its route is known.
+    tensors = input, weight, bias, running_mean, running_var, batches_tracked, residual
+    settings: tuple[Any, ...] | None = None
+    if runner is None and mask is None and type(eps) is float and not _is_watched():
+        settings = not training, type(momentum), eps, activation, ranks, forced_backend()
+        if (route := _routes.find(settings, tensors)) is not None:
+            return route.run(input, residual, Call(
+                weight, bias, running_mean, running_var, training, momentum, eps,  # type: ignore[arg-type]
+                activation is not None, None, route.count, batches_tracked,
+            ))  # fmt: skip
+
     jagged = None
     if isinstance(input, Tensor):
         rank = input.dim()
@@ -103,16 +123,19 @@ def tracked_batch_norm(
         if input.is_nested:
             jagged = JaggedBatch(input)
             input, residual, mask = jagged.packed(residual, mask)
-    if momentum is None and batches_tracked is not None:
-        momentum = buffers.cumulative_momentum(batches_tracked)
     call = make_call(
         input, running_mean, running_var, weight, bias, training,
-        momentum, eps, activation, residual, mask,  # type: ignore[arg-type]
+        momentum, eps, activation, residual, mask, batches_tracked,  # type: ignore[arg-type]
     )  # fmt: skip
     empty = False
     if runner is None:
         check_count(call, input)
         empty = not isinstance(call.count, Tensor) and call.count == 0
+
+    repeatable = settings and jagged is None and not empty and _is_as_given(call, tensors, momentum)
+    if repeatable and (route := autograd.route_for(input, residual, call)) is not None:
+        _routes.keep(settings, tensors, route)
+        return route.run(input, residual, call)
 
     updates = training and running_mean is not None
     if updates and (empty or buffers.is_replay()):
@@ -124,6 +147,24 @@ def tracked_batch_norm(
     if updates:
         buffers.finish(call, running_mean, running_var, batches_tracked)
     return y if jagged is None else jagged.unpacked(y)
+
+
+def _is_watched() -> bool:
+    """Whether torch is tracing this call, or replaying it, so that it is like no other."""
+    return torch.compiler.is_compiling() or transform_is_active() or buffers.is_replay()
+
+
+def _is_as_given(call: Call, tensors: tuple[Any, ...], momentum: object) -> bool:
+    """Whether the checks let every argument through as it is, in any mode of autograd."""
+    input, *vectors, residual = tensors
+    checked = call.weight, call.bias, call.running_mean, call.running_var, call.batches_tracked
+    return (
+        all(map(is_, checked, vectors))
+        and call.momentum is momentum
+        and input.dtype in KERNEL_DTYPES
+        and (residual is None or residual.dtype == input.dtype)
+        and not any(buffer is not None and buffer.requires_grad for buffer in vectors[2:])
+    )
 
 
 def in_working_dtype(

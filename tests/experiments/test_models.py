@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from bn_lab.experiments import cnn, mlp, mobilenet, resnet18
+from bn_lab.experiments import cnn, mlp, mobilenet, resnet18, resnet50
 
 
 @pytest.mark.parametrize("build", [mlp, cnn])
@@ -26,7 +26,8 @@ def test_small_models_give_ten_scores(model):
 
 
 @pytest.mark.parametrize(
-    ("build", "parameters", "norms"), [(resnet18, 11_689_512, 20), (mobilenet, 3_504_872, 52)]
+    ("build", "parameters", "norms"),
+    [(resnet18, 11_689_512, 20), (resnet50, 25_557_032, 53), (mobilenet, 3_504_872, 52)],
 )
 def test_imagenet_models_have_the_published_size(build, parameters, norms):
     model = build(nn.BatchNorm2d)

@@ -19,9 +19,10 @@ def formula(x, weight, bias, residual, mask, running, relu):
     return (y.relu() if relu else y).where(real, 0)
 
 
-def compare(x, dy, *, training=True, relu=False, residual=None, mask=None):
+def compare(x, dy, *, training=True, relu=False, residual=None, mask=None, weight=None, bias=None):
     channels, kind = x.shape[1], torch.promote_types(x.dtype, torch.float32)
-    weight, bias, mean, var = (v + 0.5 for v in torch.rand(4, channels, dtype=kind).to(x.device))
+    gamma, beta, mean, var = (v + 0.5 for v in torch.rand(4, channels, dtype=kind).to(x.device))
+    weight, bias = gamma if weight is None else weight, beta if bias is None else bias
     mean = mean + x.nan_to_num(0, 0, 0).flatten()[0].to(kind)
     leaves = [t.detach().requires_grad_() for t in (x, weight, bias, residual) if t is not None]
     wide = [leaf.detach().double().requires_grad_() for leaf in leaves]

@@ -12,7 +12,7 @@ import torch
 
 import bn_lab
 from bn_lab import checks
-from bn_lab.kernels.cpu import plan, segments, target
+from bn_lab.kernels.cpu import launch, plan, segments, target
 
 
 def normalized(x):
@@ -75,6 +75,19 @@ def test_streaming_changes_no_bit(monkeypatch, dtype, shape, streams):
     assert asked == {streams}
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("shape", [(300, 40), (8, 40, 100)])
+def test_ordinary_data_needs_no_second_try(monkeypatch, shape, dtype):
+    retries, program = [], launch.program
+    monkeypatch.setattr(launch, "program", lambda *a: retries.append(a[-2]) or program(*a))
+    x, dy = torch.randn(2, *shape).to(dtype)
+    bias = torch.rand(40)
+    bias[5], x[:, 7], dy[:, 9] = 7, 0, 0  # as in trained networks: a large β, and dead channels
+    leaf = (x + 3).requires_grad_()
+    bn_lab.batch_norm(leaf, None, None, None, bias, True, activation="relu").backward(dy)
+    assert retries == [False, False]
+
+
 def test_outputs_follow_inference_mode_but_not_the_default_device():
     x = torch.randn(4, 3)
     with torch.inference_mode(), torch.device("meta"):
@@ -108,7 +121,7 @@ def test_forked_workers():
 def test_older_processors(cpu, features):
     code = """
 import bn_lab, torch
-from bn_lab.kernels.cpu import plan, target
+from bn_lab.kernels.cpu import launch, plan, target
 assert not target.HAS_AVX512
 plan.STREAM_BYTES = 0
 only = ["odd sizes", "eval mode", "large gradients"]

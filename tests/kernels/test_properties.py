@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -17,21 +18,24 @@ def laid_out(values, order, spacing):
     return values.permute(inverse)
 
 
+# These are parameters so that a GPU can compile for them side by side.
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("dtype", [getattr(torch, name) for name in checks.DTYPES], ids=str)
 @settings(
-    max_examples=100,
+    max_examples=8,
     derandomize=True,
     deadline=None,
     database=None,
     suppress_health_check=HealthCheck,
 )
 @given(st.data())
-def test_any_shape_strides_dtype_and_values(device, data):
+def test_any_shape_strides_dtype_and_values(device, dtype, training, relu, data):
     draw = data.draw
     torch.manual_seed(draw(st.integers(0, 99)))
     positions = draw(st.lists(st.sampled_from([1, 2, 3, 7]), max_size=2))
     positions += draw(st.lists(st.sampled_from([1, 15, 16, 33, 70]), max_size=1))
     shape = (draw(st.integers(4, 9)), draw(st.sampled_from([1, 2, 3, 17, 32, 40])), *positions)
-    dtype = getattr(torch, draw(st.sampled_from(checks.DTYPES)))
     std = draw(st.sampled_from([1, 1e-2, 30]))
     offset = std * draw(st.sampled_from([0, 3, -1e6 if dtype == torch.float32 else -20]))
 
@@ -50,5 +54,4 @@ def test_any_shape_strides_dtype_and_values(device, data):
         mask = (torch.rand(shape[0], *positions) < 0.8).to(device)
         mask[:4] = True
         x.masked_fill_(~mask.unsqueeze(1), torch.nan)
-    options = {"training": draw(st.booleans()), "relu": draw(st.booleans())}
-    compare(x, dy, residual=residual, mask=mask, **options)
+    compare(x, dy, residual=residual, mask=mask, training=training, relu=relu)

@@ -11,8 +11,17 @@ from bn_lab.kernels.cpu.backend import (
     input_gradient,
     moments,
     normalize,
+    prepare,
 )
 
 READS_RAGGED = True  # see `ragged`
 
-__all__ = ["backward", "forward", "gradient_sums", "input_gradient", "moments", "normalize"]
+__all__ = [
+    "backward",
+    "forward",
+    "gradient_sums",
+    "input_gradient",
+    "moments",
+    "normalize",
+    "prepare",
+]

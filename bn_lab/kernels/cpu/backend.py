@@ -1,5 +1,8 @@
 """`bn_lab.kernels.interface.Backend` for dense and padded tensors."""
 
+import sys
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -9,8 +12,12 @@ from bn_lab.kernels.cpu.launch import launch
 from bn_lab.kernels.cpu.memory import channel_pairs, gradient_of
 from bn_lab.kernels.cpu.plan import Plan
 from bn_lab.kernels.cpu.segments import planned
-from bn_lab.kernels.interface import Call, Gradients
+from bn_lab.kernels.interface import Call, Gradients, Passes
 from bn_lab.kernels.layout import laid_out_like
+
+
+def prepare(x: Tensor) -> Passes:
+    return cast(Passes, sys.modules[__name__])  # its plans are cached
 
 
 def forward(x: Tensor, residual: Tensor | None, call: Call) -> tuple[Tensor, Tensor]:

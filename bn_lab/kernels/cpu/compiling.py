@@ -12,7 +12,8 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
-from bn_lab.core import moments
+from bn_lab.core import formats, moments
+from bn_lab.kernels import precision
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
 inlined = register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)
@@ -46,5 +47,6 @@ def compiled(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
 @cache
 def _source_digest() -> str:
-    paths = [*sorted(Path(__file__).parent.glob("*.py")), Path(moments.__file__)]
+    shared = [Path(str(module.__file__)) for module in (formats, moments, precision)]
+    paths = [*sorted(Path(__file__).parent.glob("*.py")), *shared]
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]

@@ -15,7 +15,7 @@ from numba import int64, types, void
 
 from bn_lab.kernels.cpu.addresses import call, doubles
 from bn_lab.kernels.cpu.compiling import c_function, inlined
-from bn_lab.kernels.cpu.job import JOB_WORDS, MAX_SUMS, TABLE_ROWS, job_at
+from bn_lab.kernels.cpu.job import JOB_WORDS, MAX_SUMS, TABLE_ROWS, counter_at, job_at
 from bn_lab.kernels.cpu.pointers import drain
 from bn_lab.kernels.cpu.target import LANES
 
@@ -85,6 +85,8 @@ def run_job(packed: int, tasks: int, parallel_for: int) -> int:
     doubtful = job.doubtful
     if job.commit and not doubtful:
         _per_channel(job.commit, job, 0, job.channels)
+        if job.batches_tracked:
+            counter_at(job.batches_tracked, 0).value += 1
     _free(memory)
     return DOUBTFUL if doubtful else DONE
 

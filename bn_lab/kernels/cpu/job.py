@@ -14,7 +14,7 @@ _PROGRAM = "prepare first_pass finish second_pass commit first_format second_for
 # Addresses, 0 if absent. Those from `weight` to `dbias` are tagged with their format.
 _ARGUMENTS = (
     "x other out gate passed weight bias running_mean running_var dweight dbias "
-    "statistics sums training relu"
+    "batches_tracked statistics sums training relu"
 )
 _NUMBERS = "eps momentum"
 # Filled in by the driver.
@@ -38,7 +38,9 @@ SEGMENT_FIELDS = ("x", "other", "out", "outer", "length", "pitch")
 SEGMENT = numba.from_dtype(np.dtype([(name, np.int64) for name in SEGMENT_FIELDS]))
 BOUNDS = numba.from_dtype(np.dtype([("first", np.int64), ("last", np.int64)]))
 
-job_at, segment_at, bounds_at = map(record_reader, (JOB, SEGMENT, BOUNDS))
+COUNTER = numba.from_dtype(np.dtype([("value", np.int64)]))
+
+job_at, segment_at, bounds_at, counter_at = map(record_reader, (JOB, SEGMENT, BOUNDS, COUNTER))
 
 # The rows of a table, which holds one column per channel, or per column of the rows layout.
 #   y  = (x − center)·scale + rest

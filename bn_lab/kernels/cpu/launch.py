@@ -39,6 +39,7 @@ def launch(
         _tagged(call.weight), _tagged(call.bias),
         _tagged(call.running_mean) if running else 0, _tagged(call.running_var) if running else 0,
         _tagged(dweight), _tagged(dbias),
+        0 if call.batches_tracked is None else call.batches_tracked.data_ptr(),
         statistics.data_ptr(), 0 if sums is None else sums.data_ptr(),
         call.training, call.relu, call.eps, call.momentum,
     )  # fmt: skip

@@ -1,17 +1,13 @@
 """The GPU backend: Triton kernels, for CUDA and ROCm tensors or for Triton's interpreter.
 
-A program owns a block of channels and a span of their values (`tiles`). One kernel per direction
-(`forward_kernel`, `backward_kernel`) has three stages: sum, finish, and write. They run in one
-launch if a span covers the whole batch, and otherwise in three (`gpu_plan`).
+A *team* of programs takes one *group* of channels at a time. Each member sums its own share of the
+values, the team meets, and each member writes the share that it has just read, which its cache
+still holds. Read the files in this order:
+
+- `plan`: how a batch is divided into groups, teams and shares. It needs no Triton.
+- `tiles`: where a program's values lie, and loading and storing them.
+- `team`: the meeting, and the sums that members leave for each other.
+- `channels`: the numbers kept for each channel, and the coefficients of y.
+- `forward`, `backward`: the two kernels.
+- `launching`, `backend`: the host's side.
 """
-
-from bn_lab.kernels.gpu.backend import (
-    backward,
-    forward,
-    gradient_sums,
-    input_gradient,
-    moments,
-    normalize,
-)
-
-__all__ = ["backward", "forward", "gradient_sums", "input_gradient", "moments", "normalize"]
