@@ -17,6 +17,12 @@ import numpy as np
 Case = dict[str, Any]  # arguments by name, in order
 BLANK = "NotImplementedError"
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+# The parts of bn_lab that could do an exercise. Others serve it, as by catching what it prints.
+_SOLVERS = (
+    "bn_lab.reference", "bn_lab.nn", "bn_lab.kernels", "bn_lab.numerics", "bn_lab.bugs",
+    "bn_lab.ladder", "bn_lab.tools", "bn_lab.core.formats", "bn_lab.core.moments",
+    "bn_lab.grading.specs",
+)  # fmt: skip
 _TORCH_NORMS = ("batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm", "fuse_")
 
 
@@ -106,7 +112,7 @@ def _watching(used: set[str] | None) -> Iterator[None]:
             home, name = getattr(called, "__module__", None) or "", called.__name__
         elif event != "call" or home == __name__:
             return
-        elif frame.f_code.co_filename.startswith(_PACKAGE):
+        elif home.startswith(_SOLVERS) and not _is_importing(frame):
             used.add("bn_lab")
         elif home == "torch._ops":
             name = getattr(frame.f_locals.get("self"), "_qualified_op_name", "")
@@ -122,6 +128,16 @@ def _watching(used: set[str] | None) -> Iterator[None]:
     finally:
         if before is None:
             sys.setprofile(None)
+
+
+def _is_importing(frame: FrameType) -> bool:
+    """Whether a frame runs on behalf of an import inside the answer."""
+    for caller, _ in traceback.walk_stack(frame):
+        if caller.f_code is attempt.__code__:
+            break
+        if caller.f_code.co_name == "<module>":
+            return True
+    return False
 
 
 def _unchanged(now: Any, before: Any) -> bool:

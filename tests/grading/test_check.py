@@ -56,6 +56,21 @@ def test_faults_are_explained(function, words):
     assert result.score == 0 and words in result.feedback
 
 
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "print(x.shape)",
+        "import sys; print(x, file=sys.stderr)",
+        "import warnings; warnings.warn('careful')",
+        "import logging; logging.warning('%s', x)",
+        "import runpy; runpy.run_module('bn_lab.core.moments', run_name='bn_lab.core.moments')",
+    ],
+)
+def test_printing_and_importing_are_no_delegation(noise):
+    source = f"def channel_means(x):\n    {noise}\n    return x.mean((0, *range(2, x.ndim)))"
+    assert json.loads(check_source("channel_means", source))["passed"]
+
+
 def test_partial_credit_shows_the_smallest_failing_input():
     result = bn_lab.check("forward", lambda x, *rest: forward(x, *rest) + (x.ndim == 5), seed=0)
     assert result.score == 0.75 and not result.passed

@@ -6,12 +6,13 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from bn_lab.cli import main
 from bn_lab.grading.classroom import course
-from bn_lab.grading.classroom.sandbox import Sandbox
+from bn_lab.grading.classroom.sandbox import Sandbox, Unconfined
 from bn_lab.grading.sets import find_set
 
 GROUP = find_set("computes")
@@ -50,6 +51,7 @@ def test_untidy_files_get_full_marks(tmp_path, sandbox):
         "Zoë (1).IPYNB": "\ufeff" + notebook(*SOLVED).replace("\n", "\r\n"),
         "windows.py": "\ufeff" + "\n".join(SOLVED).replace("\n", "\r\n"),
         "reordered.ipynb": notebook(*SOLVED[::-1]),
+        "prints.ipynb": with_first("print(x.shape); return x.mean((0, *range(2, x.ndim)))"),
         "copied.ipynb": notebook(*SOLVED, GROUP.exercises[0].starter, SOLVED[1]),
         "noisy.ipynb": notebook(
             "%pip install x\n!ls\n" + SOLVED[0], "1/0", "def (", *SOLVED[1:], "while True: pass"
@@ -136,6 +138,23 @@ def test_an_interrupted_run_keeps_its_grades(tmp_path, monkeypatch):
     assert "3.00" in (tmp_path / "out/grades.csv").read_text()
     assert [row["total"] for row in grade(tmp_path, files, "--no-sandbox").values()] == ["3.00"] * 2
     assert calls == ["a.py", "b.py", "b.py"]
+
+
+def test_a_change_to_a_file_or_an_exercise_regrades(tmp_path):
+    (copy := tmp_path / GROUP.path.name).write_bytes(GROUP.path.read_bytes())
+    (folder := tmp_path / "in").mkdir()
+    group, work = GROUP._replace(path=copy), folder / "a.py"
+
+    def files_graded():
+        with mock.patch.object(course, "grade_file", wraps=course.grade_file) as grade_file:
+            course.grade_folder(group, folder, tmp_path / "out", Unconfined())
+        return grade_file.call_count
+
+    work.write_text("pass")
+    assert [files_graded(), files_graded()] == [1, 0]
+    for changed in (work, copy):
+        changed.write_bytes(changed.read_bytes() + b"\n")
+        assert [files_graded(), files_graded()] == [1, 0]
 
 
 def test_refusals(tmp_path, monkeypatch, capsys):

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
 
-from bn_lab import __version__
 from bn_lab.grading.classroom import reports
 from bn_lab.grading.classroom.submissions import (
     Submission,
@@ -23,6 +22,7 @@ from bn_lab.grading.results import Result
 from bn_lab.grading.sets import ExerciseSet
 
 FORMAT = 1  # of run.json and the files under results/
+_GRADER = ("grading/**/*.py", "bugs/*.py", "core/*.py", "numerics/*.py", "reference.py")
 
 
 def grade_folder(
@@ -45,9 +45,10 @@ def grade_folder(
     seed = _seed_of_run(group, out)
     exams = [Exam(exercise.name, seed) for exercise in group.exercises]
     graded: dict[Submission, list[Result]] = {}
+    grader = _digest_of_grader(group)
 
     def grade(submission: Submission) -> None:
-        saved = out / "results" / f"{_fingerprint(submission, seed, seconds)}.json"
+        saved = out / "results" / f"{_fingerprint(submission, grader, seed, seconds)}.json"
         if not saved.exists():
             results = grade_file(submission.path, exams, confinement, seconds)
             reports.write_whole(saved, json.dumps([asdict(result) for result in results]))
@@ -87,9 +88,14 @@ def _fingerprint(submission: Submission, *settings: object) -> str:
         content = read_file(submission.path)
     except UnreadableFileError as error:
         content = str(error).encode()
-    return sha256(repr((submission.file, __version__, settings)).encode() + content).hexdigest()[
-        :32
-    ]
+    return sha256(repr((submission.file, settings)).encode() + content).hexdigest()[:32]
+
+
+def _digest_of_grader(group: ExerciseSet) -> str:
+    """Changes with the exercises, and with any code that a score can depend on."""
+    package = Path(__file__).parents[2]
+    paths = [path for name in _GRADER for path in sorted(package.glob(name))]
+    return sha256(b"".join(path.read_bytes() for path in [group.path, *paths])).hexdigest()
 
 
 def _usable_cores() -> int:
