@@ -38,4 +38,5 @@ parts:
       - file: book/manual/api
       - file: book/manual/differences
       - file: book/manual/benchmarks
+      - file: book/manual/gpu-benchmarks
       - file: book/manual/instructors

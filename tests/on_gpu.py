@@ -1,7 +1,7 @@
 """The layer's tests on a GPU, and then the benchmark:  python -m tests.on_gpu
 
-It needs the `gpu` and `test` extras. The
-benchmark's results replace book/data/gpu.json, or go to the file that the first argument names.
+It needs the `gpu` and `test` extras. The benchmark's results replace book/data/gpu.json, or go to
+the file that the first argument names.
 """
 
 import subprocess

@@ -32,9 +32,10 @@ def test_the_readme_example(capsys):
 
 
 def test_the_readme_repeats_the_measured_figures():
-    from bn_lab.bench import report
+    from bn_lab.bench import gpu_report, report
 
     measured = dict(report.headlines(report.published("cpu"))[1])
+    measured |= dict(gpu_report.headlines(report.published("gpu"))[1])
     quoted = re.findall(
         r"^\| (.+) \| (\d.+) \|$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE
     )

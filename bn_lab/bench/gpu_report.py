@@ -25,11 +25,26 @@ def summary(results: Results, held_out: bool = False) -> Table:
     lines = []
     for clock in ("device", "wall"):
         rows = layers(results, clock, held_out)
-        for use, title in USES.items() if rows else ():
+        for use in rows[0][clock] if rows else ():
             worst = min(speedup(row, use) for row in rows)
             ratios = mean_speedup(rows, use, "eager"), mean_speedup(rows, use), worst
-            lines.append([title, clock, *(f"{ratio:.2f}×" for ratio in ratios)])
+            lines.append([USES[use], clock, *(f"{ratio:.2f}×" for ratio in ratios)])
     return ["Use", "Time", "vs eager", "vs best peer", "Its worst case"], lines
+
+
+def headlines(results: Results) -> Table:
+    """The figures that the README repeats."""
+    rows = layers(results, "device")
+    figures = {
+        "GPU time of training, against eager": mean_speedup(rows, "training", "eager"),
+        "The same, against the faster of eager and torch.compile": mean_speedup(rows),
+        "The same with ReLU": mean_speedup(rows, "relu"),
+    }
+    for row in results["models"]:
+        if row["dtype"] == "bfloat16":
+            label = f"A ResNet-50 step in bfloat16 at batch {row['batch']}, fused, against eager"
+            figures[label] = row["step"]["eager"] / row["step"]["fused"]
+    return ["Measure", "Result"], [[name, f"{v:.2f}× as fast"] for name, v in figures.items()]
 
 
 def every_case(results: Results) -> Table:
@@ -68,9 +83,10 @@ def ladder(results: Results) -> Table:
 def as_text(results: Results) -> str:
     tables = []
     if "layer" in results:
-        held_out_header, held_out = summary(results, held_out=True)
         tables += [every_case(results), summary(results)]
-        tables += [(["Held out (*)", *held_out_header[1:]], held_out)]
+        header, held_out = summary(results, held_out=True)
+        if held_out:
+            tables.append((["Held out (*)", *header[1:]], held_out))
     tables += [make(results) for make in (models, ladder) if make.__name__ in results]
     return report.in_columns(results, tables)
 

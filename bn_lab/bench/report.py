@@ -41,10 +41,12 @@ def share_removed(row: Row) -> float:
 
 def hardware(results: Results) -> str:
     m = results["machine"]
-    device, library = f"{m['cpu']} ({m['vectors']}), {m['threads']} threads", f"Numba {m['numba']}"
     if m["gpu"]:
-        device, library = f"{m['gpu']}, driven by {m['cpu']}", f"Triton {m['triton']}"
-        library += f", cuDNN {m['cudnn']}"
+        major, rest = divmod(m["cudnn"], 10000)
+        device, library = m["gpu"], f"Triton {m['triton']}, cuDNN {major}.{rest // 100}"
+    else:
+        device = f"{m['cpu']} ({m['vectors']}), {m['threads']} threads"
+        library = f"Numba {m['numba']}"
     return f"{device}; Python {m['python']}, torch {m['torch']}, {library}"
 
 
