@@ -17,11 +17,11 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 def show_source(*objects: Any, docstring: bool = True) -> None:
     """Display functions or classes as the package defines them, Numba and Triton kernels too."""
     listings = []
-    for each in objects:
-        function = getattr(each, "py_func", None) or getattr(each, "fn", each)
+    functions = [getattr(each, "py_func", None) or getattr(each, "fn", each) for each in objects]
+    for function in functions:
         source = dedent(inspect.getsource(function)).rstrip()
         listings.append(source if docstring else _without_docstring(source))
-    modules = dict.fromkeys(each.__module__ for each in objects if hasattr(each, "__module__"))
+    modules = dict.fromkeys(each.__module__ for each in functions if hasattr(each, "__module__"))
     origin = ", ".join(f"<code>{module}</code>" for module in modules)
     code = "\n\n\n".join(listings)
     display(Markdown(f'<div class="bn-source">{origin}</div>\n\n````python\n{code}\n````'))
