@@ -37,12 +37,12 @@ def headlines(results: Results) -> Table:
     rows = layers(results, "device")
     figures = {
         "GPU time of training, against eager": mean_speedup(rows, "training", "eager"),
-        "The same, against the faster of eager and torch.compile": mean_speedup(rows),
-        "The same with ReLU": mean_speedup(rows, "relu"),
+        "GPU time of training, against the faster of eager and torch.compile": mean_speedup(rows),
+        "GPU time with ReLU, against the faster of the two": mean_speedup(rows, "relu"),
     }
     for row in results["models"]:
         if row["dtype"] == "bfloat16":
-            label = f"A ResNet-50 step in bfloat16 at batch {row['batch']}, fused, against eager"
+            label = f"A ResNet-50 step in bfloat16 at batch {row['batch']}, fused by hand, against eager"
             figures[label] = row["step"]["eager"] / row["step"]["fused"]
     return ["Measure", "Result"], [[name, f"{v:.2f}× as fast"] for name, v in figures.items()]
 

@@ -31,9 +31,10 @@ def run(x: Tensor, residual: Tensor | None, call: Call) -> Tensor:
 
 def route_for(x: Tensor, residual: Tensor | None, call: Call) -> Route | None:
     """None if torch must see each operation of the plain formula."""
-    if torch.compiler.is_compiling() or transform_is_active() or not holds_its_values(x):
+    if torch.compiler.is_compiling() or transform_is_active():
         return None
-    if residual is not None and not holds_its_values(residual):
+    vectors = call.weight, call.bias, call.running_mean, call.running_var, call.batches_tracked
+    if not _all_hold_their_values(x, residual, *vectors):
         return None
     backend = backend_for(x)
     if backend is PLAIN and call.training and plain.wide_dtype(x.device) != torch.float64:
@@ -77,10 +78,21 @@ def _passes_for_backward(route: Route, needs_dx: bool, tensors: tuple[Any, ...])
     if torch.is_grad_enabled() or transform_is_active():
         return PLAIN
     if (passes := route.backward_passes.find(needs_dx, tensors)) is None:
-        dy, x, *_ = tensors
-        passes = route.backend.prepare(x) if holds_its_values(dy) else PLAIN
+        # The saved tensors passed the forward pass's checks, but a hook may have replaced them.
+        dy, x, weight, bias, _ = tensors
+        readable = _all_hold_their_values(*tensors) and (x.shape, x.dtype) == (dy.shape, dy.dtype)
+        readable &= all(
+            vector.shape == x.shape[1:2] and vector.device == x.device and vector.is_contiguous()
+            for vector in (weight, bias)
+            if vector is not None
+        )
+        passes = route.backend.prepare(x) if readable else PLAIN
         route.backward_passes.keep(needs_dx, tensors, passes)
     return passes
+
+
+def _all_hold_their_values(*tensors: Tensor | None) -> bool:
+    return all(holds_its_values(tensor) for tensor in tensors if tensor is not None)
 
 
 # Function.apply's Python wrapper serves only torch.func, which never gets here, and costs as much

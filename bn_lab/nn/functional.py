@@ -105,7 +105,7 @@ def tracked_batch_norm(
     tensors = input, weight, bias, running_mean, running_var, batches_tracked, residual
     settings: tuple[Any, ...] | None = None
     if runner is None and mask is None and type(eps) is float and not _is_watched():
-        settings = not training, type(momentum), eps, activation, ranks, forced_backend()
+        settings = not training, type(momentum), eps, repr(activation), ranks, forced_backend()
         if (route := _routes.find(settings, tensors)) is not None:
             return route.run(input, residual, Call(
                 weight, bias, running_mean, running_var, training, momentum, eps,  # type: ignore[arg-type]

@@ -38,6 +38,7 @@ CHANGES = {
     "input at an odd address": ("input", lambda x: F.pad(x.flatten(), (1, 0))[1:].view_as(x)),
     "input negated lazily": ("input", lambda x: (-x)._neg_view()),
     "weight with gaps": ("weight", strided),
+    "weight negated lazily": ("weight", lambda weight: (-weight)._neg_view()),
     "weight in float64": ("weight", torch.Tensor.double),
     "running variance with gaps": ("running_var", strided),
     "no bias": ("bias", lambda _: None),
@@ -73,6 +74,7 @@ def test_a_call_that_differs_gets_its_own_route(device, change):
         lambda: {"input": None},
         lambda: {"eps": -1.0},
         lambda: {"activation": "gelu"},
+        lambda: {"activation": ["relu"]},
     ],
 )
 def test_a_bad_call_after_a_good_one_is_refused(change):
@@ -98,6 +100,16 @@ def test_each_backward_pass_follows_its_own_gradient(device):
             for layer in (bn_lab.batch_norm, F.batch_norm)
         )
         assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_saved_tensors_that_come_back_with_gaps(device, training):
+    given = arguments(device) | {"training": training}
+    x, dy = given["input"].requires_grad_(), torch.randn(4, 3, 6, device=device)
+    wanted = torch.autograd.grad(bn_lab.batch_norm(**given), x, dy)
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor, strided):
+        y = bn_lab.batch_norm(**given)
+    assert_close(torch.autograd.grad(y, x, dy), wanted)
 
 
 def test_the_memory_of_calls_is_bounded_and_holds_no_tensor():
