@@ -37,7 +37,7 @@ def headlines(results: Results) -> Table:
     rows = layers(results, "device")
     figures = {
         "GPU time of training, against eager": mean_speedup(rows, "training", "eager"),
-        "GPU time of training, against the faster of eager and torch.compile": mean_speedup(rows),
+        "GPU time of training, against the faster of eager and compiled": mean_speedup(rows),
         "GPU time with ReLU, against the faster of the two": mean_speedup(rows, "relu"),
     }
     for row in results["models"]:
