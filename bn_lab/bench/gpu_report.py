@@ -42,7 +42,8 @@ def headlines(results: Results) -> Table:
     }
     for row in results["models"]:
         if row["dtype"] == "bfloat16":
-            label = f"A ResNet-50 step in bfloat16 at batch {row['batch']}, fused by hand, against eager"
+            step = f"A ResNet-50 step in bfloat16 at batch {row['batch']}"
+            label = f"{step}, fused by hand, against eager"
             figures[label] = row["step"]["eager"] / row["step"]["fused"]
     return ["Measure", "Result"], [[name, f"{v:.2f}× as fast"] for name, v in figures.items()]
 
