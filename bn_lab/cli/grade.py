@@ -35,6 +35,7 @@ def _grade(arguments: Namespace) -> None:
 
     from bn_lab.core.resources import require
     from bn_lab.grading.classroom.course import grade_folder
+    from bn_lab.grading.classroom.reports import EDITED_SHEETS
     from bn_lab.grading.classroom.sandbox import Sandbox, Unconfined
     from bn_lab.grading.classroom.supervisor import SECONDS, Confinement
     from bn_lab.grading.sets import find_set
@@ -60,6 +61,8 @@ def _grade(arguments: Namespace) -> None:
     print(
         f"Graded {len(graded)} submissions into {out / 'grades.csv'}. See {out / 'summary.html'}."
     )
+    for path in sorted(out.glob(EDITED_SHEETS)):
+        print(f"An earlier sheet, with any edits of yours, is kept as {path}.")
     if others:
         print(f"{len(others)} other files were not graded, such as {others[0]}.")
 

@@ -157,6 +157,17 @@ def test_a_change_to_a_file_or_an_exercise_regrades(tmp_path):
         assert [files_graded(), files_graded()] == [1, 0]
 
 
+def test_a_sheet_that_was_edited_by_hand_is_kept(tmp_path, capsys):
+    for _ in range(2):
+        grade(tmp_path, {"a.py": "pass"}, "--no-sandbox")
+    assert not list((tmp_path / "out").glob("grades-*"))
+    sheet = tmp_path / "out/grades.csv"
+    sheet.write_bytes(edited := sheet.read_bytes().replace(b"0.00", b"0.50"))
+    assert len(grade(tmp_path, {"late.py": "pass"}, "--no-sandbox")) == 2
+    (kept,) = (tmp_path / "out").glob("grades-*")
+    assert kept.read_bytes() == edited and kept.name in capsys.readouterr().out
+
+
 def test_refusals(tmp_path, monkeypatch, capsys):
     grade(tmp_path, {"a.py": "pass"}, "--no-sandbox")
     command = [str(tmp_path / "in"), "--out", str(tmp_path / "out")]

@@ -16,6 +16,7 @@ from bn_lab.grading.results import Result
 from bn_lab.grading.sets import ExerciseSet
 
 NAMES = ("grades.csv", "summary.html", "feedback")
+EDITED_SHEETS = "grades-edited-*.csv"
 Graded = Mapping[Submission, Sequence[Result] | None]  # None where grading was interrupted
 _STYLE = (
     "body{font:16px/1.5 system-ui,sans-serif;max-width:52rem;margin:2rem auto;padding:0 1rem}"
@@ -32,7 +33,7 @@ def write_all(group: ExerciseSet, graded: Graded, others: list[str], out: Path) 
                 out / _page_of(submission), _page(f"{submission.student}: {group.name}", body)
             )
     # With the byte order mark, Excel reads accents rightly.
-    write_whole(out / "grades.csv", "\N{BYTE ORDER MARK}" + _sheet(group, graded))
+    _replace_sheet("\N{BYTE ORDER MARK}" + _sheet(group, graded), out)
     write_whole(out / "summary.html", _summary(group, graded, others))
 
 
@@ -46,6 +47,17 @@ def write_whole(path: Path, text: str) -> None:
     unfinished = path.with_name(f"{path.name}.part")
     unfinished.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
     unfinished.replace(path)
+
+
+def _replace_sheet(text: str, out: Path) -> None:
+    """Write grades.csv. If the old one is not as it was written, keep it under another name."""
+    sheet, as_written = out / "grades.csv", out / "results" / "last-sheet"
+    if sheet.exists():
+        old = sheet.read_bytes()
+        if not as_written.exists() or as_written.read_bytes() != old:
+            sheet.replace(out / EDITED_SHEETS.replace("*", sha256(old).hexdigest()[:8]))
+    write_whole(sheet, text)
+    write_whole(as_written, text)
 
 
 def _sheet(group: ExerciseSet, graded: Graded) -> str:
