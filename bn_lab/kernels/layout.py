@@ -31,12 +31,15 @@ def inner_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
 
 def laid_out_like(tensor: Tensor, x: Tensor) -> Tensor:
     """Return ``tensor``, or a copy, whose elements lie in the same order as those of ``x``."""
-    if tensor.stride() == x.stride() or all(
+    return tensor if has_strides(tensor, x.stride()) else torch.empty_like(x).copy_(tensor)
+
+
+def has_strides(tensor: Tensor, strides: tuple[int, ...]) -> bool:
+    """Dimensions of size 1 do not count, since their strides are never used."""
+    return tensor.stride() == strides or all(
         size == 1 or ours == theirs
-        for size, ours, theirs in zip(x.shape, tensor.stride(), x.stride(), strict=True)
-    ):
-        return tensor
-    return torch.empty_like(x).copy_(tensor)
+        for size, ours, theirs in zip(tensor.shape, tensor.stride(), strides, strict=True)
+    )
 
 
 def in_memory_order(mask: Tensor, x: Tensor) -> Tensor:
