@@ -23,6 +23,18 @@ def tolerance(exact: NDArray, dtype: str, scale: ArrayLike) -> NDArray:
 
 
 @np.errstate(invalid="ignore", over="ignore")
+def worst_place(values: NDArray, exact: NDArray, allowed: ArrayLike) -> tuple[int, ...] | None:
+    """The index of the value that is farthest off, unless all are within what is allowed."""
+    error = np.abs(values - exact)
+    # Asking what is right, and not what is wrong, keeps a NaN from passing.
+    right = (error <= allowed) | (values == exact) | (np.isnan(exact) & np.isnan(values))
+    if right.all():
+        return None
+    worst = np.where(right, -1, np.nan_to_num(error, nan=np.inf)).argmax()
+    return tuple(map(int, np.unravel_index(worst, exact.shape)))
+
+
+@np.errstate(invalid="ignore", over="ignore")
 def mismatch(name: str, actual: Any, exact: NDArray, least_scale: float = 0) -> str | None:
     """Describe the worst value that is out of tolerance, if there is one.
 
@@ -36,14 +48,10 @@ def mismatch(name: str, actual: Any, exact: NDArray, least_scale: float = 0) -> 
         exact = np.clip(exact, *SATURATION[dtype])
     size = np.abs(np.where(np.isfinite(exact), exact, 0))
     scale = np.maximum(size, 1) if name == "y" else max(size.max(initial=0), least_scale)
-    error = np.abs(values - exact)
-    # Asking what is right, and not what is wrong, keeps a NaN from passing.
-    right = error <= tolerance(size, dtype, scale)
-    right |= (values == nearest(exact, dtype)) | (np.isnan(exact) & np.isnan(values))
-    if right.all():
+    rounded = np.where(values == nearest(exact, dtype), exact, values)
+    if (worst := worst_place(rounded, exact, tolerance(size, dtype, scale))) is None:
         return None
-    worst = np.where(right, -1, np.nan_to_num(error, nan=np.inf)).argmax()
-    index = ", ".join(map(str, np.unravel_index(worst, exact.shape)))
+    index = ", ".join(map(str, worst))
     digits = 12 if dtype == "float64" else 7
-    found, wanted = (f"{array.flat[worst]:.{digits}g}" for array in (values, exact))
+    found, wanted = (f"{array[worst]:.{digits}g}" for array in (values, exact))
     return f"{name}[{index}] is {found}, expected {wanted}"

@@ -1,8 +1,14 @@
-"""How a returned value differs from the right one, in words."""
+"""Whether a returned value is the right one, and how it differs."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
+from bn_lab.checks.tolerances import worst_place
+from bn_lab.grading.feedback.showing import show
+
+_LEAST_SCALE = 1e-4  # a result that should be zero may be a rounding error of larger terms
 
 
 class Difference(NamedTuple):
@@ -14,70 +20,78 @@ def split(value: Any, names: tuple[str, ...]) -> list[Any] | Difference:
     """The separate outputs in what a function returned."""
     wanted = ", ".join(names)
     if value is None:
-        return Difference("missing return", f"It returned None. Is `return {wanted}` missing?")
+        return Difference(
+            "missing return",
+            f"It returned None. It needs a return statement for {wanted} that every input reaches. "
+            "Printing a value does not return it.",
+        )
     if len(names) == 1:
         return [value]
-    is_sequence = isinstance(value, tuple | list)
-    if not is_sequence or len(value) != len(names):
-        found = f"{len(value)} values" if is_sequence else "one value"
+    count = len(value) if isinstance(value, tuple | list) or np.ndim(value) else 1
+    if count != len(names):
+        found = "one value" if isinstance(value, np.ndarray) or count == 1 else f"{count} values"
         return Difference(
-            "wrong number of results", f"It returned {found}, not the {len(names)} in `{wanted}`."
+            "wrong number of results", f"It returned {found}, but should return {wanted}."
         )
     return list(value)
 
 
-@np.errstate(all="ignore")
-def compare(name: str, actual: Any, expected: Any, tolerance: float) -> Difference | None:
-    """``tolerance`` is relative to the largest expected value."""
-    found, right = _numbers(actual), _numbers(expected)
-    if found is None or right is None:
-        if found is right is None and isinstance(actual, str) and actual == expected:
-            return None
-        if right is None:
-            return Difference("wrong values", f"`{name}` is wrong.")
-        return Difference("wrong type", f"`{name}` should hold numbers, but is {show(actual)}.")
-    if found.shape != right.shape:
-        advice = " Is keepdims the cause?" if found.squeeze().shape == right.squeeze().shape else ""
-        return Difference(
-            "wrong shape", f"`{name}` has shape {found.shape}, not {right.shape}.{advice}"
-        )
-    both_arrays = isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)
-    if both_arrays and right.dtype.kind == "f" and found.dtype != right.dtype:
-        return Difference("wrong dtype", f"`{name}` has dtype {found.dtype}, not {right.dtype}.")
-    found, right = found.astype(np.float64), right.astype(np.float64)
-    allowed = tolerance * (np.abs(right[np.isfinite(right)]).max(initial=0) + 1e-4)
-    close = (
-        (np.abs(found - right) <= allowed) | (found == right) | np.isnan(found) & np.isnan(right)
-    )
-    if close.all():
-        return None
-    if not np.isfinite(found[~close]).all():
-        return Difference(
-            "NaN or infinity",
-            f"`{name}` holds NaN or infinity. Look for a division by zero, the root of a negative "
-            "number, or an overflow.",
-        )
-    worst = np.unravel_index(np.where(close, 0, np.abs(found - right)).argmax(), right.shape)
-    place = f"[{', '.join(map(str, worst))}]" if worst else ""
-    return Difference(
-        "wrong values", f"`{name}{place}` is {found[worst]:.8g}, not {right[worst]:.8g}."
-    )
-
-
-def show(value: Any, indent: int = 0) -> str:
-    if isinstance(value, np.ndarray) and value.ndim:
-        body = np.array2string(value, 90, 5, separator=", ", threshold=48, edgeitems=2)
-        text = f"{body.replace(chr(10) * 2, chr(10))}  ({value.dtype}, shape {value.shape})"
-    elif isinstance(value, list | tuple) and any(isinstance(v, np.ndarray) for v in value):
-        text = "\n".join([*map(show, value[:6]), *["…"] * (len(value) > 6)])
-    else:
-        text = repr(value.item() if isinstance(value, np.generic | np.ndarray) else value)
-    return text[:1500].replace("\n", "\n" + " " * indent)
-
-
-def _numbers(value: Any) -> Any:
+def numbers_in(value: Any) -> NDArray | None:
     try:
         array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError):
+    except ValueError:  # its parts have different shapes
         return None
     return array if array.dtype.kind in "fiub" else None
+
+
+def agree(found: Any, right: Any, tolerance: float) -> bool:
+    """Whether the values are the same, whatever their format and their axes of length 1."""
+    ours, theirs = numbers_in(found), numbers_in(right)
+    if ours is None or theirs is None:
+        return ours is theirs and repr(found) == repr(right)
+    ours, theirs = ours.squeeze(), theirs.squeeze()
+    return ours.shape == theirs.shape and _worst(ours, theirs, tolerance) is None
+
+
+def compare(name: str, actual: Any, expected: Any, tolerance: float) -> Difference | None:
+    found, right = numbers_in(actual), numbers_in(expected)
+    if found is None or right is None:
+        if agree(actual, expected, tolerance):
+            return None
+        kind = "wrong values" if right is None or isinstance(actual, str) else "wrong type"
+        return Difference(kind, f"{name} should be {_brief(expected)}, but is {_brief(actual)}.")
+    if found.shape != right.shape:
+        return Difference("wrong shape", f"{name} has shape {found.shape}, not {right.shape}.")
+    if isinstance(expected, np.ndarray) and _has_wrong_format(found, right):
+        return Difference("wrong dtype", f"{name} has dtype {found.dtype}, not {right.dtype}.")
+    if (worst := _worst(found, right, tolerance)) is None:
+        return None
+    place = f"[{', '.join(map(str, worst))}]" if worst else ""
+    kind = "wrong values" if np.isfinite(found[worst]) else "NaN or infinity"
+    return Difference(
+        kind,
+        f"{name}{place} is {show(found[worst], digits=9)}, not {show(right[worst], digits=9)}.",
+    )
+
+
+def _has_wrong_format(found: NDArray, right: NDArray) -> bool:
+    """More digits than were asked for do no harm, except where half precision is the task."""
+    if right.dtype == np.float16:
+        return found.dtype != np.float16
+    return found.dtype.kind == right.dtype.kind == "f" and found.itemsize < right.itemsize
+
+
+def _worst(found: NDArray, right: NDArray, tolerance: float) -> tuple[int, ...] | None:
+    """``tolerance`` is relative to the largest right value. Whole numbers must be exact."""
+    exact = right.astype(np.float64)
+    scale = np.abs(exact[np.isfinite(exact)]).max(initial=0) + _LEAST_SCALE
+    allowed = tolerance * scale if right.dtype.kind == "f" else min(tolerance * scale, 1e-6)
+    return worst_place(found.astype(np.float64), exact, allowed)
+
+
+def _brief(value: Any) -> str:
+    if (array := numbers_in(value)) is not None and array.size > 8:
+        return f"an array of shape {array.shape}"
+    if isinstance(value, list | tuple) and numbers_in(value) is None:
+        return f"a {type(value).__name__} of {len(value)} things that make no array"
+    return show(value)[:100]

@@ -1,175 +1,156 @@
-"""Scoring an answer's attempts, and naming its mistake."""
+"""Scoring an answer's attempts."""
 
-import os
-import secrets
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from threading import Lock
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from bn_lab import bugs
-from bn_lab.grading.attempts import BLANK, Attempt, Case, Subject, attempt, load_source
-from bn_lab.grading.comparing import Difference, compare, show, split
+from bn_lab.grading.comparing import Difference, agree, compare, split
+from bn_lab.grading.feedback.report import CHANGES_INPUT, Reporter
+from bn_lab.grading.feedback.slips import Slip
 from bn_lab.grading.results import Result
+from bn_lab.grading.running.attempts import Answer, Arguments, Attempt, attempt_rounds
+from bn_lab.grading.running.clock import Clock
+from bn_lab.grading.running.notebook import NOT_ATTEMPTED, OUT_OF_TIME
+from bn_lab.grading.running.values import arrays_in
+from bn_lab.grading.running.watching import KERNEL_LIBRARIES
 from bn_lab.grading.sets import find_exercise
-from bn_lab.grading.specs import SPECS, Mistake
+from bn_lab.grading.specs import spec_of
+from bn_lab.grading.specs.spec import Verdict
 
-PRELUDE = "import numpy as np\n\n\n"
-_DELEGATES = {"bn_lab": "bn_lab's own code", "torch": "torch's normalization"}
-_ONE_AT_A_TIME = Lock()  # Triton's interpreter is not safe in threads
+SECONDS = 5.0  # of processor time for one round; the solutions need a hundredth of this
+COMMON_SEED = 0
+ONLY_KNOWN_INPUTS = "right only on the self-check's inputs"
+_KERNEL_FACTOR = 12  # an interpreted kernel is slow
+_LUCK = 0.5  # the most by which one answer's scores on two rounds differ by chance
 
 
 class Exam:
-    """One exercise on one seed's inputs, smallest first."""
+    """One exercise. Its score comes from the common inputs, so every route gives the same.
 
-    def __init__(self, name: str, seed: int | None = None) -> None:
-        self.exercise, self.spec = find_exercise(name), SPECS[name]
-        self.seed = secrets.randbelow(10**6) if seed is None else seed
-        self.cases = sorted(self.spec.cases(np.random.default_rng(self.seed)), key=_size)
-        self.right = [attempt(self.spec.oracle, case).value for case in self.cases]
+    A ``seed`` adds a second round, which counts only where it shows that the first misled.
+    """
 
-    def judge(self, attempts: Sequence[Attempt]) -> Result:
-        used = {library for each in attempts for library in each.used}
-        if all(BLANK in (each.error or "") for each in attempts):
-            return self.failure(
-                "not attempted", "Not written yet: replace `raise NotImplementedError()`."
-            )
-        if helper := next((_DELEGATES[name] for name in _DELEGATES if name in used), None):
-            text = f"Your answer hands the work to {helper}. Write it from the formula yourself."
-            return self.failure("hands the work to a library", text)
-        faults = list(map(self._fault, attempts, self.right))
-        failed = [index for index, fault in enumerate(faults) if fault]
-        if (needs := self.exercise.needs) and needs not in used and not failed:
-            return self.failure(
-                "not a kernel", f"The values are right, but no {needs} kernel made them."
-            )
-        if not failed:
-            return Result(
-                self.exercise.name, 1.0, f"Right on all {len(faults)} inputs.", (), self.seed
-            )
-        if isinstance(next(iter(self.cases[0].values())), Subject):
-            return self._judge_test(attempts, failed)
+    def __init__(self, name: str, seed: int | None = None, seconds: float = SECONDS) -> None:
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise ValueError(f"a seed is a whole number, 0 or more; got {seed!r}")
+        self.exercise, self.seed = find_exercise(name), int(seed or COMMON_SEED)
+        self.seconds = seconds * (_KERNEL_FACTOR if self.exercise.needs else 1)
+        self._rounds = [_common_round(name), *([Round(name, self.seed)] if self.seed else [])]
+        self.inputs = [each.inputs for each in self._rounds]
 
-        first, fault = failed[0], faults[failed[0]]
-        assert fault is not None
-        named = self._mistakes(attempts, failed)
-        lines = [
-            *named,
-            fault.text,
-            f"\nWrong on {len(failed)} of {len(faults)} inputs (seed={self.seed}). The smallest:",
-            *(f"  {name} = {show(v, len(name) + 5)}" for name, v in self.cases[first].items()),
-            *self._side_by_side(attempts[first], self.right[first]),
-        ]
-        score = 1 - len(failed) / len(faults)
-        return Result(
-            self.exercise.name, score, "\n".join(lines), named or (fault.kind,), self.seed
-        )
+    def try_here(self, answer: Answer) -> Result:
+        return self.judge(attempt_rounds(answer, self.inputs, self.seconds, Clock()))
+
+    def judge(self, attempts: Sequence[Sequence[Attempt]]) -> Result:
+        """``attempts`` has a list for each round, up to one that ran out of time."""
+        common, *others = pairs = list(zip(self._rounds, attempts, strict=False))
+        for each, tried in pairs:
+            if tried[-1].out_of_time:
+                return self._result(each.out_of_time(tried, self.seconds))
+        if [len(tried) for tried in attempts] != [len(inputs) for inputs in self.inputs]:
+            raise ValueError("there must be one attempt for each input")
+        verdict = common[0].judge(common[1])
+        for each, tried in others:
+            score = each.score(tried)
+            if score < verdict.score and (verdict.score == 1 or score < verdict.score - _LUCK):
+                _, feedback, mistakes = each.judge(tried)
+                lead = "It does worse on new inputs than on those of the self-check."
+                verdict = Verdict(score, f"{lead}\n{feedback}", (ONLY_KNOWN_INPUTS, *mistakes))
+        return self._result(verdict)
 
     def failure(self, label: str, text: str) -> Result:
-        return Result(self.exercise.name, 0.0, text, (label,), self.seed)
+        return self._result(Verdict(0.0, text, (label,)))
 
-    def wrong_answer(self, mistake: Mistake) -> Callable[..., Any]:
-        if mistake.function is not None:
-            return mistake.function
-        if self.exercise.needs == "triton":
-            os.environ.setdefault("TRITON_INTERPRET", "1")
-        source = self.exercise.solution.replace(mistake.old, mistake.new)
-        return load_source(PRELUDE + source, f"<mistake {hash(source)}>")[self.exercise.name]
+    def _result(self, verdict: Verdict) -> Result:
+        return Result(self.exercise.name, *verdict, self.seed)
 
-    def _fault(self, actual: Attempt, right: Any) -> Difference | None:
-        if actual.error is not None:
+
+class Round:
+    """One exercise on one seed's inputs, smallest first."""
+
+    def __init__(self, name: str, seed: int) -> None:
+        self.needs, self.spec = find_exercise(name).needs, spec_of(name)
+        self.inputs = sorted(self.spec.inputs(np.random.default_rng(seed)), key=_size)
+        with np.errstate(all="ignore"):
+            values = [self.spec.answer(**deepcopy(each), slip=Slip()) for each in self.inputs]
+        self.right: list[Any] = [split(value, self.spec.returns) for value in values]
+        self.reporter = Reporter(self.spec, self.inputs, self.right)
+
+    def score(self, attempts: Sequence[Attempt]) -> float:
+        return self.judge(attempts, explain=False).score
+
+    def judge(self, attempts: Sequence[Attempt], explain: bool = True) -> Verdict:
+        if all("NotImplementedError" in (each.error or "") for each in attempts):
+            text = (
+                "Not written yet: it still reaches raise NotImplementedError(). Replace that line."
+            )
+            return Verdict(0.0, text, (NOT_ATTEMPTED,))
+        if self.spec.judge is not None:
+            return self.spec.judge(self.inputs, attempts)
+        faults = list(map(self._fault, attempts, self.right))
+        if broken_rule := self._broken_rule(attempts, all_right=not any(faults)):
+            return Verdict(0.0, broken_rule.text, (broken_rule.kind,))
+        score = faults.count(None) / len(faults)
+        feedback, mistakes = self.reporter.report(attempts, faults) if explain else ("", ())
+        if score and all(agree(each.value, attempts[0].value, 0) for each in attempts):
+            lead = (
+                "It returns the same for every input. That earns nothing, even where it is right."
+            )
+            return Verdict(0.0, f"{lead}\n{feedback}", ("constant answer",))
+        return Verdict(score, feedback, mistakes)
+
+    def out_of_time(self, attempts: Sequence[Attempt], seconds: float) -> Verdict:
+        last = attempts[-1]
+        lines = [f"It did not finish in {seconds:g} seconds. Is a loop endless?"]
+        lines += [f"It was stopped at {last.error}"] * bool(last.error)
+        lines += ["\nThe input:", *self.reporter.example(len(attempts) - 1, last)]
+        return Verdict(0.0, "\n".join(lines), (OUT_OF_TIME,))
+
+    def _fault(self, attempt: Attempt, right: list[Any]) -> Difference | None:
+        if attempt.error is not None:
+            kind = attempt.error.split()[0].rstrip(":")
+            return Difference(f"raises {kind}", f"It raised {attempt.error}")
+        if isinstance(found := split(attempt.value, self.spec.returns), Difference):
+            return found
+        for output in zip(self.spec.returns, found, right, strict=True):
+            if difference := compare(*output, self.spec.tolerance):
+                return difference
+        return Difference(CHANGES_INPUT, "") if attempt.changed else None
+
+    def _broken_rule(self, attempts: Sequence[Attempt], all_right: bool) -> Difference | None:
+        """What makes an answer worth nothing, however many of its results are right."""
+        called = [name for each in attempts for name in each.called]
+        if layers := [name for name in called if name not in KERNEL_LIBRARIES]:
             return Difference(
-                f"raises {actual.error.split()[0].rstrip(':')}", f"It raised {actual.error}"
+                "hands the work to a library",
+                f"Your answer hands the work to {layers[0]}. Write it from the formula yourself. "
+                "To compare the two, call that outside your function.",
             )
-        if actual.changed:
+        if all_right and self.needs and self.needs not in called:
             return Difference(
-                "changes its input",
-                f"It changed its input `{actual.changed[0]}`, which belongs to the caller. "
-                "Operators like -= and *= write in place: make a new array instead.",
+                "not a kernel", f"The values are right, but no {self.needs} kernel made them."
             )
-        return next(filter(None, self._differences(actual.value, right)), None)
-
-    def _differences(self, value: Any, right: Any) -> list[Difference | None]:
-        """One entry for each output."""
-        names = self.spec.returns
-        found, wanted = split(value, names), split(right, names)
-        if isinstance(found, Difference) or isinstance(wanted, Difference):
-            return [found if isinstance(found, Difference) else wanted] * len(names)  # type: ignore[list-item]
-        return [
-            compare(*each, self.spec.tolerance) for each in zip(names, found, wanted, strict=True)
-        ]
-
-    @cached_property
-    def _known(self) -> list[tuple[str, list[Attempt]]]:
-        with _ONE_AT_A_TIME:
-            answers = [
-                (mistake.message, self.wrong_answer(mistake)) for mistake in self.spec.mistakes
-            ]
-            return [
-                (text, [attempt(answer, case) for case in self.cases]) for text, answer in answers
-            ]
-
-    def _mistakes(self, attempts: Sequence[Attempt], failed: list[int]) -> tuple[str, ...]:
-        """The known mistakes that give the same results: for every output, or else for one."""
-        outputs = range(len(self.spec.returns))
-        wrong = {
-            output
-            for index in failed
-            for output, fault in enumerate(
-                self._differences(attempts[index].value, self.right[index])
-            )
-            if fault
-        }
-        matches: dict[int, str] = {}
-        for message, theirs in self._known if wrong else ():
-            alike = set(outputs)
-            for mine, other in zip(attempts, theirs, strict=True):
-                if mine.error or other.error:
-                    same = (mine.error or "").split("\n")[0] == (other.error or "").split("\n")[0]
-                    alike &= alike if same else set()
-                else:
-                    alike -= {
-                        i for i, d in enumerate(self._differences(mine.value, other.value)) if d
-                    }
-                if not alike:
-                    break
-            if alike == set(outputs):
-                return (message,)
-            matches = dict.fromkeys(alike & wrong, message) | matches
-        return tuple(dict.fromkeys(matches.values()))
-
-    def _side_by_side(self, actual: Attempt, right: Any) -> list[str]:
-        names, lines = self.spec.returns, []
-        found, wanted = split(actual.value, names), split(right, names)
-        for index, name in enumerate(names):
-            lines.append(f"expected {name} = {show(wanted[index], len(name) + 12)}")
-            if not isinstance(found, Difference):
-                lines.append(f"    your {name} = {show(found[index], len(name) + 12)}")
-        return lines
-
-    def _judge_test(self, attempts: Sequence[Attempt], failed: list[int]) -> Result:
-        """An exercise whose answer is a test, and whose cases are layers to try it on."""
-        missed = [next(iter(self.cases[index].values())).bug for index in failed]
-        if None in missed:
-            error = attempts[failed[missed.index(None)]].error or "it returned False"
-            return self.failure(
-                "rejects a correct layer", f"Your test rejects a correct layer: {error}"
-            )
-        named = self._mistakes(attempts, failed)
-        lines = [*named, "Your test lets these bugs through:"]
-        lines += [f"  {bugs.CATALOG[name].cause} {bugs.CATALOG[name].symptom}" for name in missed]
-        score = 1 - len(missed) / (len(self.cases) - 1)
-        return Result(
-            self.exercise.name, score, "\n".join(lines), named or ("misses a bug",), self.seed
-        )
+        if self.spec.too_much_memory and any(
+            each.peak_bytes > _bytes(arguments) / 2
+            for each, arguments in zip(attempts, self.inputs, strict=True)
+        ):
+            return Difference("holds all the data at once", self.spec.too_much_memory)
+        return None
 
 
-def _size(case: Case) -> int:
-    def count(value: Any) -> int:
-        return (
-            sum(map(count, value)) if isinstance(value, list | tuple) else getattr(value, "size", 1)
-        )
+@cache
+def _common_round(name: str) -> Round:
+    return Round(name, COMMON_SEED)
 
-    return count(list(case.values()))
+
+def _bytes(arguments: Arguments) -> int:
+    return sum(array.nbytes for array in arrays_in(list(arguments.values())))
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return getattr(value, "size", 1)

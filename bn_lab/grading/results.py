@@ -16,6 +16,10 @@ class Result:
     def passed(self) -> bool:
         return self.score == 1
 
+    @property
+    def headline(self) -> str:
+        return f"{'✓' if self.passed else '✗'} {self.exercise}: {self.score:.0%}"
+
     def __bool__(self) -> bool:
         return self.passed
 
@@ -25,15 +29,12 @@ class Result:
         return self.score
 
     def __repr__(self) -> str:
-        return f"{self._headline()}\n{self.feedback}"
+        return f"{self.headline}\n{self.feedback}"
 
     def _repr_html_(self) -> str:
         color = "#009E73" if self.passed else "#D55E00"
         return (
             f'<div style="border-left:4px solid {color};padding:0.2em 0.8em">'
-            f"<strong>{escape(self._headline())}</strong>"
+            f"<strong>{escape(self.headline)}</strong>"
             f'<pre style="white-space:pre-wrap;margin:0.4em 0">{escape(self.feedback)}</pre></div>'
         )
-
-    def _headline(self) -> str:
-        return f"{'✓' if self.passed else '✗'} {self.exercise}: {self.score:.0%}"

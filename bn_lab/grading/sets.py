@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from bn_lab.core.resources import resource
 
+PRELUDE = "import numpy as np\n\n\n"  # what an answer needs outside its notebook
 _SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?### END SOLUTION", re.MULTILINE | re.DOTALL)
 _MARKER = re.compile(r"^ *### (BEGIN|END) SOLUTION\n?", re.MULTILINE)
 
@@ -61,6 +62,7 @@ def exercise_sets() -> dict[str, ExerciseSet]:
     return sets
 
 
+@cache
 def exercises() -> dict[str, Exercise]:
     return {each.name: each for group in exercise_sets().values() for each in group.exercises}
 
@@ -83,6 +85,12 @@ def find_exercise(name: str) -> Exercise:
     if name not in (known := exercises()):
         raise ValueError(_unknown("exercise", name, known))
     return known[name]
+
+
+def set_of(exercise: str) -> ExerciseSet:
+    return next(
+        each for each in exercise_sets().values() if find_exercise(exercise) in each.exercises
+    )
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -5,8 +5,8 @@ from html import escape
 from docutils import nodes
 from sphinx.util.docutils import SphinxDirective
 
-from bn_lab.grading.judging import PRELUDE
-from bn_lab.grading.sets import Exercise, find_set
+
+from bn_lab.grading.sets import PRELUDE, Exercise, find_set
 
 
 class ExerciseSet(SphinxDirective):

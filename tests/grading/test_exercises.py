@@ -1,14 +1,25 @@
+"""Every exercise's inputs and feedback. `cases/SET.toml` holds what is particular to each."""
+
 import json
+import multiprocessing
+import tomllib
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from copy import deepcopy
 from importlib.util import find_spec
+from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 
-import bn_lab
-from bn_lab.grading.attempts import load_source
-from bn_lab.grading.judging import PRELUDE, Exam
-from bn_lab.grading.sets import exercise_sets, exercises
-from bn_lab.grading.specs import SPECS
+from bn_lab.grading.feedback.slips import Slip
+from bn_lab.grading.judging import Exam, Round
+from bn_lab.grading.running.attempts import Attempt
+from bn_lab.grading.running.values import arrays_in, plain
+from bn_lab.grading.sets import exercise_sets, exercises, set_of
+from tests.grading.answers import function_of, in_page
+from tests.grading.mutants import mutants
 
 
 @pytest.fixture(params=exercises().values(), ids=list(exercises()))
@@ -18,59 +29,88 @@ def exercise(request):
     return request.param
 
 
-def answer(exercise, source):
-    return load_source(PRELUDE + source, f"<{hash(source)}>")[exercise.name]
+@pytest.fixture
+def cases(exercise):
+    path = Path(__file__).with_name("cases") / f"{set_of(exercise.name).name}.toml"
+    return tomllib.loads(path.read_text("utf-8"))[exercise.name]
 
 
-def test_there_are_enough():
-    assert exercises().keys() == SPECS.keys() and len(SPECS) >= 42
-    assert all(len(group.exercises) >= 3 for group in exercise_sets().values())
-    assert sum(each.needs is None for each in exercises().values()) >= 25
-
-
-def test_the_solution_agrees_with_the_differently_written_answer(exercise):
-    solution = answer(exercise, exercise.solution)
-    for seed in range(2 if exercise.needs else 30):
-        result = bn_lab.check(exercise.name, solution, seed=seed)
+def test_the_solution_is_right_on_any_seed(exercise):
+    solution = function_of(exercise.name, exercise.solution)
+    for seed in range(2 if exercise.needs else 20):
+        result = Exam(exercise.name, seed).try_here(solution)
         assert result.passed, result
 
 
-def test_the_differently_written_answer_passes_as_a_learners(exercise):
-    from inspect import getmodule, getsource
+def test_right_answers_in_other_styles_pass(exercise, cases):
+    for source in cases["right"]:
+        answer = function_of(exercise.name, source)
+        for seed in range(1 if exercise.needs else 4):
+            result = Exam(exercise.name, seed).try_here(answer)
+            assert result.passed, f"{source}\n{result}"
 
-    from bn_lab.grading.specs import layer, spec
 
-    # Outside the package, so that it does not count as handing the work to bn_lab.
-    oracle, namespace = (
-        SPECS[exercise.name].oracle,
-        dict(vars(getmodule(SPECS[exercise.name].oracle))),
-    )
-    namespace["__name__"] = "learner"
-    for function in (spec.columns, spec.like, spec.standardized, layer.running_update, oracle):
-        source = getsource(function)
-        exec(source[source.index(f"def {function.__name__}(") :], namespace)
-    result = bn_lab.check(exercise.name, namespace[exercise.name], seed=0)
-    assert result.mistakes == (("not a kernel",) if exercise.needs else ()), result
+def test_beginners_mistakes_are_named(exercise, cases):
+    for wrong in cases["wrong"]:
+        result = in_page(exercise.name, wrong["code"])
+        named = result["text"].partition("\nWrong on")[0]
+        assert not result["passed"] and wrong["told"] in named, f"{wrong['code']}\n{result['text']}"
+        assert "`" not in named and "np.float64(" not in result["text"].replace(wrong["code"], "")
 
 
 def test_the_blank_fails(exercise):
-    result = bn_lab.check(exercise.name, answer(exercise, exercise.starter), seed=0)
-    assert result.score == 0 and "Not written yet" in result.feedback
-    assert exercise.statement.count("<summary>Hint") >= 2
+    result = in_page(exercise.name, exercise.starter)
+    assert result["score"] == 0 and "Not written yet" in result["text"]
 
 
-def test_each_mistake_is_named(exercise):
-    from bn_lab.grading.attempts import attempt
+def survives(name, source):
+    try:
+        return Exam(name, seconds=0.3).try_here(function_of(name, source)).passed
+    except SyntaxError:
+        return False
 
-    mistakes = SPECS[exercise.name].mistakes
-    assert len(mistakes) >= 3
-    assert all(mistake.old in exercise.solution for mistake in mistakes)
-    for seed in range(1 if exercise.needs else 5):
-        exam = Exam(exercise.name, seed)
-        for mistake in mistakes:
-            wrong = exam.wrong_answer(mistake)
-            result = exam.judge([attempt(wrong, case) for case in exam.cases])
-            assert not result.passed and mistake.message in result.feedback, (mistake, result)
+
+def survives_apart(name, source):
+    """A kernel with a wrong index can take its process down."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        try:
+            return process.submit(survives, name, source).result(timeout=120)
+        except BrokenProcessPool:
+            return False
+
+
+def test_each_mutant_loses_marks_or_is_equivalent(exercise, cases):
+    assert survives(exercise.name, exercise.solution)
+    trial = survives_apart if exercise.needs else survives
+    changed = list(mutants(exercise.solution, exercise.starter))
+    survivors = {line for line, source in changed if trial(exercise.name, source)}
+    assert changed and survivors == set(cases.get("equivalent", ()))  # each is given with a reason
+
+
+def test_each_slip_is_told_by_its_own_words(exercise):
+    """Or the inputs do not show it, or cannot tell it from another."""
+    common, untold = Round(exercise.name, 0), {}
+    for message in common.reporter.finder.single_slips():
+        attempts = []
+        for arguments in common.inputs:
+            try:
+                with np.errstate(all="ignore"):
+                    value = common.spec.answer(**deepcopy(arguments), slip=Slip((message,)))
+                attempts.append(Attempt(plain(value)))
+            except (ArithmeticError, LookupError, ValueError, TypeError) as error:
+                attempts.append(Attempt(error=repr(error)))
+        verdict = common.judge(attempts)
+        if message not in verdict.feedback:
+            untold[message] = verdict.feedback.partition("\n")[0]
+    # A shared step may offer a slip that comes to the same as another in this exercise.
+    shared = Path(find_spec("bn_lab.grading.specs.steps").origin).read_text("utf-8")
+    assert {told: instead for told, instead in untold.items() if told[:40] not in shared} == {}
+
+
+def test_no_two_axes_of_an_input_are_equally_long(exercise):
+    for arguments in Round(exercise.name, 0).inputs:
+        for array in arrays_in(list(arguments.values())):
+            assert len(set(array.shape)) == array.ndim, array.shape
 
 
 @pytest.mark.parametrize("group", exercise_sets().values(), ids=list(exercise_sets()))

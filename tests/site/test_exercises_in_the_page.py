@@ -1,7 +1,6 @@
 from playwright.sync_api import expect
 
-from bn_lab.grading.judging import PRELUDE
-from bn_lab.grading.sets import exercise_sets, exercises
+from bn_lab.grading.sets import PRELUDE, exercise_sets, exercises
 from bn_lab.notebooks import chapter_paths
 
 expect.set_options(timeout=90_000)

@@ -1,0 +1,56 @@
+"""A limit on the processor time of a learner's own work. A busy machine costs them nothing."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from bn_lab.grading.running.frames import is_loading
+
+_TICK_SECONDS = 0.05
+# Elsewhere the page, or the process that started this one, stops what runs too long.
+_HAS_TIMER = sys.platform not in ("win32", "emscripten")
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that a learner's ``except Exception`` does not swallow it."""
+
+
+class Clock:
+    """Limits may be nested, and then only the innermost runs down."""
+
+    def __init__(self, on_loading: Callable[[], None] = lambda: None) -> None:
+        """``on_loading`` is called again and again while the clock stands still for a library."""
+        self._on_loading = on_loading
+        self._seconds_left: list[float] = []
+        self._last_tick = 0.0
+
+    @contextmanager
+    def limit(self, seconds: float) -> Iterator[None]:
+        if not _HAS_TIMER or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._seconds_left.append(seconds)
+        self._last_tick = time.thread_time()
+        handler = signal.signal(signal.SIGPROF, self._tick)
+        signal.siginterrupt(signal.SIGPROF, False)
+        timer = signal.setitimer(signal.ITIMER_PROF, _TICK_SECONDS, _TICK_SECONDS)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, *timer)
+            signal.signal(signal.SIGPROF, handler)
+            self._seconds_left.pop()
+
+    def _tick(self, _signal: int, frame: FrameType | None) -> None:
+        now = time.thread_time()
+        spent, self._last_tick = now - self._last_tick, now
+        if is_loading(frame):
+            self._on_loading()
+        elif self._seconds_left:
+            self._seconds_left[-1] -= spent
+            if self._seconds_left[-1] < 0:
+                raise OutOfTime

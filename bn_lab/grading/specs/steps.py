@@ -1,0 +1,162 @@
+"""The steps of a batch norm that many exercises share, each with the slips that it invites."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bn_lab.grading.feedback.errors import BROADCASTING
+from bn_lab.grading.feedback.slips import Slip
+from bn_lab.grading.specs.spec import cause
+
+# Called as reduce(np.mean, values). The result broadcasts against the values.
+Reduce = Callable[[Callable[..., NDArray], NDArray], NDArray]
+
+# The options of an exercise whose x has its channels on axis 1, at any rank.
+ANY_RANK: dict[str, Any] = {
+    "only_when": {
+        "It is right on (N, C) input, and wrong once there are positions. Every axis but axis 1 "
+        "belongs to a channel.": lambda given: given["x"].ndim > 2,
+        "It is wrong on (N, C) input, which has no positions.": lambda given: given["x"].ndim == 2,
+    },
+    "on_error": {
+        BROADCASTING: (
+            "A vector with one value for each channel meets the wrong axis. NumPy lines shapes up "
+            "from the right, so (C,) meets the last axis, and the channels are on axis 1. Give each "
+            "such vector the shape (1, C, 1, ...), with as many axes as x: by keepdims=True where "
+            "you reduce every axis but 1, and by reshape for the arguments."
+        ),
+        r"AxisError|values to unpack|too many indices|axes don't match|tuple index out of": (
+            "Your code expects a fixed number of axes, but x has from 2 to 5. Build the axes and "
+            "shapes from x.ndim."
+        ),
+    },
+}
+
+
+def per_channel(vector: NDArray, x: NDArray) -> NDArray:
+    return np.reshape(vector, (1, -1, *[1] * (x.ndim - 2)))
+
+
+def reducer(x: NDArray, slip: Slip) -> Reduce:
+    """The reduction over a channel's values."""
+    channels, every = x.shape[1], tuple(range(x.ndim))
+    regroup = slip.pick(None, {
+        "reshape(C, -1) does not gather a channel's values, since reshape keeps them in order. "
+        "Move the channel axis to the front first.": lambda values: values.reshape(channels, -1),
+        "reshape(-1, C) does not gather a channel's values, since reshape keeps them in order. "
+        "Move the channel axis to the end first.": lambda values: values.reshape(-1, channels).T,
+        "x[c] is sample c. Channel c is x[:, c].": lambda values: values[np.arange(channels)],
+        "Only the first sample is used. A channel spans all of them.": lambda values: values[0],
+        "Only the last sample is used. A channel spans all of them.": lambda values: values[-1],
+    })  # fmt: skip
+    if regroup is not None:
+        return lambda how, values: per_channel(how(regroup(values).reshape(channels, -1), 1), x)
+    axes = slip.pick((0, *every[2:]), {
+        cause("batch_axis_only"): (0,),
+        "Only the positions are reduced, so each sample gets statistics of its own. Axis 0 must "
+        "be reduced too.": every[2:],
+        "Every axis is reduced, so the channels are mixed. Axis 1 must stay.": every,
+        "Axis 1 is reduced. But axis= names the axes that disappear, and the channels must stay: "
+        "name all the others.": (1,),
+        "Every axis but 0 is reduced, which gives one value for each sample. It is axis 1 that "
+        "must stay.": every[1:],
+        "Only the last axis is reduced. Reduce every axis but 1.": (-1,),
+        "The last axis is kept, but the channels are on axis 1.": every[:-1],
+        "Axes 0 and 1 are reduced, but axis 1 holds the channels and must stay.": (0, 1),
+        "Only one axis of positions is reduced, and there can be more. Build the axes from "
+        "x.ndim.": (0, *every[2:3]),
+        "Only two axes of positions are reduced, and there can be more. Build the axes from "
+        "x.ndim.": (0, *every[2:4]),
+        "The last axis is left out of the reduction. range stops before its end, so write "
+        "range(2, x.ndim).": (0, *every[2:-1]),
+        "Axis 2 is left out of the reduction. The positions start there.": (0, *every[3:]),
+        "Of the positions, only the last axis is reduced.": (0, *every[2:][-1:]),
+    })  # fmt: skip
+    return lambda how, values: how(values, axes, keepdims=True)
+
+
+def mean_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
+    total, count = reduce(np.sum, x), reduce(np.sum, np.ones_like(x))
+    return total / slip.pick(count, {
+        "The mean is only a sum. Divide it by the number of values in a channel.": 1,
+        "The mean's sum is divided by the number of samples, but a channel holds that many times "
+        "the number of positions.": len(x),
+        "The mean's sum is divided by x.size, which counts all channels' values.": x.size,
+        "The mean's sum is divided by the number of channels, not of values in one.": x.shape[1],
+        "The mean's sum is divided by the number of positions. The samples count too.": x[0, 0].size,
+        "The mean's sum is divided by n − 1. A mean divides by n.": count - 1,
+    })  # fmt: skip
+
+
+def variance_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
+    """The biased variance."""
+    distances, count = x - reduce(np.mean, x), reduce(np.sum, np.ones_like(x))
+    squares = reduce(np.sum, distances**2)
+    var = squares / count
+    return slip.pick(var, {
+        "The variance divides by n − 1. Here it must be the biased one, which divides by n, as "
+        "np.var does.": squares / (count - 1),
+        "The standard deviation stands where the variance belongs.": np.sqrt(var),
+        "The variance is squared, but np.var is the square already.": var**2,
+        "The variance is only a sum of squares. Divide it by the number of values.": squares,
+        "The variance divides by the number of samples, not of values in a channel.": squares / len(x),
+        "The variance is the mean of x², with no mean subtracted first.": reduce(np.mean, x**2),
+        "The variance averages the distances from the mean without squaring them, which gives "
+        "0.": reduce(np.mean, distances),
+        "The variance averages absolute distances, not squared ones.": reduce(np.mean, abs(distances)),
+        "The variance is taken over the whole array, not over each channel.": var * 0 + x.var(),
+        "The variance is taken over axis 0 alone, unlike the mean.": x.var(0, keepdims=True),
+    })  # fmt: skip
+
+
+def divisor_of(var: NDArray, eps: float, slip: Slip) -> NDArray:
+    """√(var + eps)."""
+    return slip.pick(np.sqrt(var + eps), {
+        cause("missing_eps"): np.sqrt(var),
+        cause("fixed_eps"): np.sqrt(var + 1e-5),
+        "The eps argument is ignored, and 1e-8 is used.": np.sqrt(var + 1e-8),
+        cause("eps_outside_root"): np.sqrt(var) + eps,
+        "The square root of var + eps is missing.": var + eps,
+        "The variance is used as it is, with no eps and no square root.": var,
+        "eps is subtracted from the variance. It must be added.": np.sqrt(var - eps),
+        "The variance is multiplied by eps. It must be added.": np.sqrt(var * eps),
+        "eps is squared, but it is added to the variance as it is.": np.sqrt(var + eps**2),
+        "var + eps is squared, where its square root belongs.": (var + eps) ** 2,
+        "var + eps is halved, not rooted: ** binds tighter than /, so write ** 0.5.": (var + eps) / 2,
+        "The root covers only eps. Put var + eps in brackets.": var + np.sqrt(eps),
+        "You multiply by √(var + eps) where you should divide, or the reverse.": (var + eps) ** -0.5,
+    })  # fmt: skip
+
+
+def standardized(x: NDArray, mean: NDArray, var: NDArray, eps: float, slip: Slip) -> NDArray:
+    """x̂."""
+    divisor = divisor_of(var, eps, slip)
+    return slip.pick((x - mean) / divisor, {
+        "The mean is not subtracted.": x / divisor,
+        "The mean is added. It must be subtracted.": (x + mean) / divisor,
+        "The subtraction is the wrong way round: it is x − mean.": (mean - x) / divisor,
+        "Only the mean is divided by the deviation. Put x − mean in brackets.": x - mean / divisor,
+        "The mean is subtracted after dividing. Subtract it first.": x / divisor - mean,
+        "x − mean is not divided by the standard deviation.": x - mean,
+        "eps is added after the division. It belongs under the root, with the "
+        "variance.": (x - mean) / np.sqrt(var) + eps,
+        "The mean and the variance have changed places.": (x - var) / np.sqrt(mean + eps),
+    })  # fmt: skip
+
+
+def affine(x_hat: NDArray, weight: NDArray, bias: NDArray, slip: Slip) -> NDArray:
+    """The vectors must broadcast against x̂ already."""
+    return slip.pick(x_hat * weight + bias, {
+        "The weight and the bias are ignored.": x_hat,
+        "The weight is ignored.": x_hat + bias,
+        "The bias is ignored.": x_hat * weight,
+        "The bias is scaled by the weight. Multiply first, and add the bias last.": (x_hat + bias) * weight,
+        "The weight and the bias have changed places.": x_hat * bias + weight,
+        "The bias is subtracted. It must be added.": x_hat * weight - bias,
+        "x̂ is divided by the weight. It must be multiplied.": x_hat / weight + bias,
+        "The weight is added. It must multiply x̂.": x_hat + weight + bias,
+        "The bias multiplies the result. It must be added.": x_hat * weight * bias,
+        "The weight is used in the bias's place too.": x_hat * weight + weight,
+    })  # fmt: skip
