@@ -23,9 +23,9 @@ ANY_RANK: dict[str, Any] = {
     "on_error": {
         BROADCASTING: (
             "A vector with one value for each channel meets the wrong axis. NumPy lines shapes up "
-            "from the right, so (C,) meets the last axis, and the channels are on axis 1. Give each "
-            "such vector the shape (1, C, 1, ...), with as many axes as x: by keepdims=True where "
-            "you reduce every axis but 1, and by reshape for the arguments."
+            "from the right, so (C,) meets the last axis, and the channels are on axis 1. Give "
+            "each such vector the shape (1, C, 1, ...), with as many axes as x: by keepdims=True "
+            "where you reduce every axis but 1, and by reshape for the arguments."
         ),
         r"AxisError|values to unpack|too many indices|axes don't match|tuple index out of": (
             "Your code expects a fixed number of axes, but x has from 2 to 5. Build the axes and "
@@ -85,7 +85,8 @@ def mean_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
         "the number of positions.": len(x),
         "The mean's sum is divided by x.size, which counts all channels' values.": x.size,
         "The mean's sum is divided by the number of channels, not of values in one.": x.shape[1],
-        "The mean's sum is divided by the number of positions. The samples count too.": x[0, 0].size,
+        "The mean's sum is divided by the number of positions. The samples count "
+        "too.": x[0, 0].size,
         "The mean's sum is divided by n − 1. A mean divides by n.": count - 1,
     })  # fmt: skip
 
@@ -101,11 +102,13 @@ def variance_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
         "The standard deviation stands where the variance belongs.": np.sqrt(var),
         "The variance is squared, but np.var is the square already.": var**2,
         "The variance is only a sum of squares. Divide it by the number of values.": squares,
-        "The variance divides by the number of samples, not of values in a channel.": squares / len(x),
+        "The variance divides by the number of samples, not of values in a "
+        "channel.": squares / len(x),
         "The variance is the mean of x², with no mean subtracted first.": reduce(np.mean, x**2),
         "The variance averages the distances from the mean without squaring them, which gives "
         "0.": reduce(np.mean, distances),
-        "The variance averages absolute distances, not squared ones.": reduce(np.mean, abs(distances)),
+        "The variance averages absolute distances, not squared "
+        "ones.": reduce(np.mean, abs(distances)),
         "The variance is taken over the whole array, not over each channel.": var * 0 + x.var(),
         "The variance is taken over axis 0 alone, unlike the mean.": x.var(0, keepdims=True),
     })  # fmt: skip
@@ -124,9 +127,11 @@ def divisor_of(var: NDArray, eps: float, slip: Slip) -> NDArray:
         "The variance is multiplied by eps. It must be added.": np.sqrt(var * eps),
         "eps is squared, but it is added to the variance as it is.": np.sqrt(var + eps**2),
         "var + eps is squared, where its square root belongs.": (var + eps) ** 2,
-        "var + eps is halved, not rooted: ** binds tighter than /, so write ** 0.5.": (var + eps) / 2,
+        "var + eps is halved, not rooted: ** binds tighter than /, so write "
+        "** 0.5.": (var + eps) / 2,
         "The root covers only eps. Put var + eps in brackets.": var + np.sqrt(eps),
-        "You multiply by √(var + eps) where you should divide, or the reverse.": (var + eps) ** -0.5,
+        "You multiply by √(var + eps) where you should divide, or the "
+        "reverse.": (var + eps) ** -0.5,
     })  # fmt: skip
 
 
@@ -152,11 +157,84 @@ def affine(x_hat: NDArray, weight: NDArray, bias: NDArray, slip: Slip) -> NDArra
         "The weight and the bias are ignored.": x_hat,
         "The weight is ignored.": x_hat + bias,
         "The bias is ignored.": x_hat * weight,
-        "The bias is scaled by the weight. Multiply first, and add the bias last.": (x_hat + bias) * weight,
+        "The bias is scaled by the weight. Multiply first, and add the bias "
+        "last.": (x_hat + bias) * weight,
         "The weight and the bias have changed places.": x_hat * bias + weight,
         "The bias is subtracted. It must be added.": x_hat * weight - bias,
         "x̂ is divided by the weight. It must be multiplied.": x_hat / weight + bias,
         "The weight is added. It must multiply x̂.": x_hat + weight + bias,
         "The bias multiplies the result. It must be added.": x_hat * weight * bias,
         "The weight is used in the bias's place too.": x_hat * weight + weight,
+    })  # fmt: skip
+
+
+def running_variance(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
+    """What PyTorch feeds the running variance: the batch's, with Bessel's correction."""
+    var, n = reduce(np.var, x), reduce(np.sum, np.ones_like(x))
+    var = slip.pick(var, {
+        "The variance is taken over the whole array, not over each channel.": var * 0 + x.var(),
+        "The variance is the mean of x², with no mean subtracted first.": reduce(np.mean, x**2),
+        "The variance is only a sum of squares. Divide it by the number of values.": var * n,
+        "The variance is squared, but np.var is the square already.": var**2,
+        "The standard deviation stands where the variance belongs.": np.sqrt(var),
+        "The batch's mean stands where its variance belongs.": reduce(np.mean, x),
+    })  # fmt: skip
+    n = slip.pick(n, {
+        cause("bessel_on_batch_size"): np.float64(len(x)),
+        "Bessel's correction counts all of x. Its n is the number of values in one "
+        "channel.": x.size,
+        "Bessel's correction counts the channels. Its n is the number of values in one "
+        "channel.": np.float64(x.shape[1]),
+        "Bessel's correction counts only the positions. Its n includes the samples "
+        "too.": np.float64(x[0, 0].size),
+    })  # fmt: skip
+    return slip.pick(var * n / (n - 1), {
+        cause("missing_bessel"): var,
+        "Bessel's correction is upside down. It makes the variance larger, by "
+        "n / (n − 1).": var * (n - 1) / n,
+        "Bessel's correction is applied twice. ddof=1 includes it.": var * (n / (n - 1)) ** 2,
+        "Bessel's correction is n / (n − 1), and you use (n + 1) / n.": var * (n + 1) / n,
+        "Bessel's correction is n / (n − 1), and you use n / (n + 1).": var * n / (n + 1),
+        "Bessel's correction lacks its brackets: n / n − 1 divides first.": var - 1,
+        "The variance is divided by n − 1, but not multiplied by n first. np.var has divided by "
+        "n already.": var / (n - 1),
+        "The unbiased standard deviation stands where the variance "
+        "belongs.": np.sqrt(var * n / (n - 1)),
+    })  # fmt: skip
+
+
+def momentum_of(momentum: float, slip: Slip) -> float:
+    """The weight of the new batch, by PyTorch's convention."""
+    return slip.pick(momentum, {
+        cause("reversed_momentum"): 1 - momentum,
+        "The momentum argument is ignored, and the new batch always weighs 0.1.": 0.1,
+    })  # fmt: skip
+
+
+def blended(old: NDArray, new: NDArray, rate: float, slip: Slip) -> NDArray:
+    """A running statistic after one step, in which the batch's has the weight ``rate``."""
+    kept, added = (1 - rate) * old, rate * new
+    return slip.pick(kept + added, {
+        "The old running value is kept whole. Its weight and the batch's must add up to "
+        "1.": old + added,
+        "The batch's statistic is added whole. Its weight and the old value's must add up to "
+        "1.": kept + new,
+        "The batch's statistic replaces the running one. The two must be blended.": new,
+        "The old running value is left out of the blend.": added,
+        "The batch's statistic is left out of the blend.": kept,
+        "The batch's part is subtracted. The two weighted parts must be added.": kept - added,
+        "The old value and the batch's are averaged equally, whatever the "
+        "momentum.": (old + new) / 2,
+        "The old value has the same weight as the batch's. One takes momentum, and the other "
+        "1 − momentum.": rate * (old + new),
+        "The batch's statistic has the same weight as the old value. One takes momentum, and "
+        "the other 1 − momentum.": (1 - rate) * (old + new),
+        "The step leads away from the batch's statistic. The difference is new − old.":
+            old + rate * (old - new),
+        "The old value's weight has the wrong sign: it is 1 − momentum, not momentum − 1.":
+            added - kept,
+        "The old value's weight is 1 + momentum. The two weights must add up to 1.":
+            (1 + rate) * old + added,
+        "1 − momentum lacks its brackets, so the old value is multiplied by momentum "
+        "alone.": 1 - rate * old + added,
     })  # fmt: skip
