@@ -89,6 +89,30 @@ class MisplacedBessel(Bug):
         return var * self.count(x) / max(self.count(x) - 1, 1)
 
 
+class IgnoredWeight(Bug):
+    """The normalized values are never multiplied by the weight."""
+
+    symptom = "Right on a new layer, whose weight is 1."
+    caught_by = "worked example"
+
+    def affine(
+        self, values: NDArray, mean: NDArray, inv_std: NDArray, gamma: NDArray, beta: NDArray
+    ) -> NDArray:
+        return (values - mean) * inv_std + beta
+
+
+class IgnoredBias(Bug):
+    """The bias is never added to the output."""
+
+    symptom = "Right on a new layer, whose bias is 0."
+    caught_by = "worked example"
+
+    def affine(
+        self, values: NDArray, mean: NDArray, inv_std: NDArray, gamma: NDArray, beta: NDArray
+    ) -> NDArray:
+        return (values - mean) * inv_std * gamma
+
+
 class MissingBessel(Bug):
     """The running variance lacks Bessel's correction, n / (n − 1)."""
 
