@@ -4,17 +4,27 @@ import os
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bn_lab.grading.classroom.reports import Report
 
 _SET_HELP = "an exercise set's name, such as backward, or its chapter's number"
 
 
 def add_commands(commands: Any) -> None:
-    summary = "grade a folder of notebooks and scripts; run it again to resume"
+    summary = "grade a class's notebooks and scripts; run it again to resume"
     parser = commands.add_parser("grade", help=summary, description=summary)
     parser.add_argument("set", help=_SET_HELP)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("submissions", type=Path, help="a folder, or your course site's zip")
     parser.add_argument("--out", type=Path, required=True, help="for grades and feedback")
+    parser.add_argument(
+        "--one-per", choices=["file", "folder"], help="what a student is, where no site says"
+    )
+    parser.add_argument(
+        "--roster", type=Path, help="your site's exported gradebook or worksheet, to fill in"
+    )
+    parser.add_argument("--column", help="the gradebook's column (default: the set's name)")
     parser.add_argument("--jobs", type=int, help="files at once (default: one for each core)")
     parser.add_argument("--time-limit", type=float, help="seconds for each answer (default: 5)")
     parser.add_argument(
@@ -30,41 +40,66 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=_export)
 
 
-def _grade(arguments: Namespace) -> None:
+def _grade(arguments: Namespace) -> int:
     from tqdm import tqdm
 
     from bn_lab.core.resources import require
-    from bn_lab.grading.classroom.course import grade_folder
-    from bn_lab.grading.classroom.reports import EDITED_SHEETS
+    from bn_lab.grading.classroom.course import grade_class
+    from bn_lab.grading.classroom.rosters import Roster
     from bn_lab.grading.classroom.sandbox import Sandbox, Unconfined
-    from bn_lab.grading.classroom.supervisor import SECONDS, Confinement
+    from bn_lab.grading.judging import SECONDS
     from bn_lab.grading.sets import find_set
 
-    group, folder, out = find_set(arguments.set), arguments.folder, arguments.out
+    group, source, out = find_set(arguments.set), arguments.submissions, arguments.out
     seconds = SECONDS if arguments.time_limit is None else arguments.time_limit
     if not 0 < seconds <= 3600 or (arguments.jobs is not None and arguments.jobs < 1):
         raise ValueError("--time-limit must be above 0 and at most 3600, and --jobs 1 or more")
     if any(exercise.needs == "triton" for exercise in group.exercises):
         os.environ["TRITON_INTERPRET"] = "1"
         require("triton", extra="gpu")
-    try:
-        confinement: Confinement = Unconfined() if arguments.no_sandbox else Sandbox([folder, out])
-    except OSError as error:
-        raise OSError(
-            f"student code needs a sandbox, but {error}. Install bubblewrap 0.8 or later on Linux, "
-            "or pass --no-sandbox if you trust every file."
-        ) from error
-    graded, others = grade_folder(
-        group, folder, out, confinement,
-        seconds=seconds, jobs=arguments.jobs, progress=partial(tqdm, unit="file"),
-    )  # fmt: skip
-    print(
-        f"Graded {len(graded)} submissions into {out / 'grades.csv'}. See {out / 'summary.html'}."
+    private = [path for path in (source, out, arguments.roster) if path]
+    report = grade_class(
+        group,
+        source,
+        out,
+        Unconfined() if arguments.no_sandbox else Sandbox(private),
+        seconds=seconds,
+        jobs=arguments.jobs,
+        one_per=arguments.one_per,
+        roster=Roster(arguments.roster) if arguments.roster else None,
+        column=arguments.column,
+        progress=partial(tqdm, unit="student", leave=False, disable=None),
     )
-    for path in sorted(out.glob(EDITED_SHEETS)):
-        print(f"An earlier sheet, with any edits of yours, is kept as {path}.")
-    if others:
-        print(f"{len(others)} other files were not graded, such as {others[0]}.")
+    _print_report(report, out, has_roster=bool(arguments.roster))
+    if report.was_interrupted:
+        raise KeyboardInterrupt
+    return 0 if report.is_complete else 1
+
+
+def _print_report(report: "Report", out: Path, has_roster: bool) -> None:
+    from bn_lab.grading.classroom.reports import summary_lines
+    from bn_lab.grading.classroom.store import SHEET, SUMMARY
+
+    for line in summary_lines(report):
+        print(line)
+    if unused := report.unused_files:
+        print(f"Files that were not used: {len(unused)}, such as {unused[0]}.")
+    for path in report.backups.values():
+        print(f"An earlier version, with any edits of yours, is kept as {path}.")
+    print(
+        f"Graded {len(report.graded)} of {len(report.rows)} students into {out / SHEET}. "
+        f"See {out / SUMMARY}."
+    )
+    scale = "" if has_roster else f" Its grades are out of {len(report.group.exercises)}."
+    for name in report.gradebooks:
+        print(f"Import {out / name} into your course site.{scale}")
+    if not report.gradebooks:
+        print(
+            "For a gradebook to import, export your site's gradebook or grading worksheet "
+            "as CSV, and run this again with --roster FILE."
+        )
+    if not report.is_complete:
+        print("Run the same command again to grade the rest.")
 
 
 def _export(arguments: Namespace) -> None:

@@ -1,157 +1,133 @@
-"""Finding the files in a course site's download, and reading their cells."""
+"""What each student handed in."""
 
-import json
-import os
 import re
-import unicodedata
-from collections import Counter
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path, PurePosixPath
 
-MAX_FILE_BYTES = 100 * 2**20  # a notebook full of plots is a tenth of this
-MAX_SOURCE_CHARACTERS = 2 * 2**20
+from bn_lab.grading.classroom.archives import File, file_at, files_in, walk
+from bn_lab.grading.classroom.names import personal_words, printable
+from bn_lab.grading.classroom.notes import MAYBE_THE_SAME, Note
+from bn_lab.grading.classroom.owners import Claim, OnePer, claims_on, is_document
+from bn_lab.grading.classroom.sites import Owner
+from bn_lab.grading.classroom.work import MOST_BYTES_BESIDE, Work, kind_of, read_work
 
-# How course sites name a student's file or folder.
-_STUDENT_PATTERNS = [
-    re.compile(r"(.+?)_\d+_assignsubmission_file"),  # Moodle
-    re.compile(r".+_([^_]+)_attempt_\d{4}(?:-\d\d){5}"),  # Blackboard
-    re.compile(r"\d+-\d+ - (.+?) ?- "),  # Brightspace
-    re.compile(r"([^\W\d_][^_]*)_(?:(?i:late)_)?(\d{4,})_\d{4,}_"),  # Canvas: name and user id
-]
-
-
-class UnreadableFileError(ValueError):
-    """The file holds no code that could be graded. The message says why."""
+__all__ = ["Submission", "find_submissions", "one_student", "printable", "read_path"]
+_COPY_NUMBER = re.compile(r"(-\d+| ?\(\d+\))(?=\.\w+$)")  # Canvas and browsers add one
+_MOST_FILES_IN_A_PACKAGE = 500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Submission:
-    path: Path
-    file: str  # the path inside the folder, for display
-    student: str
+    owner: Owner
+    files: Mapping[File, PurePosixPath]  # with their paths before a site renamed them
+    shared: list[File] = field(default_factory=list)  # nobody's, such as the class's data
+    notes: list[Note] = field(default_factory=list)
+
+    def beside(self, file: File) -> dict[str, File]:
+        """What lay in the same folder on the student's machine, by the paths from there."""
+        folder = self.files[file].parent
+        paths = {each: each.path for each in self.shared} | dict(self.files)
+        found = {
+            str(path.relative_to(folder)): each
+            for each, path in paths.items()
+            if each is not file and folder in path.parents
+        }
+        return {_COPY_NUMBER.sub("", name): each for name, each in found.items()} | found
+
+    def read(self, file: File) -> Work:
+        return read_work(file.path.name, file.read(), _readers(self.beside(file)))
 
 
-@dataclass(frozen=True)
-class Cell:
-    label: str  # "cell 3", or "the file"
-    source: str
-
-
-def find_submissions(folder: Path, skip: Path) -> tuple[list[Submission], list[str]]:
-    """The notebooks and scripts under ``folder``, and the names of the other files there."""
-    if not folder.is_dir():
-        advice = "unpack it first" if folder.suffix.lower() == ".zip" else "check the path"
-        raise ValueError(f"{folder} is not a folder: {advice}")
-    paths: list[Path] = []
-    others: list[Path] = []
-    walk = os.walk(folder, onerror=lambda error: others.append(Path(error.filename)))
-    for root, folders, files in walk:
-        others.extend(Path(root, name) for name in folders if Path(root, name).is_symlink())
-        folders[:] = [name for name in folders if not _is_clutter(Path(root, name), skip)]
-        for name in files:
-            if not name.startswith("._") and name != ".DS_Store":
-                (paths if _kind(Path(name)) else others).append(Path(root, name))
-    files_in = Counter(path.parent for path in paths)
+def find_submissions(
+    source: Path, skip: Path | None = None, one_per: OnePer = None
+) -> tuple[list[Submission], list[File]]:
+    """The students in a folder or a zip, and the files that are nobody's."""
+    files = files_in(source, skip)
+    claims = defaultdict(list)
+    for claim in claims_on(files, one_per):
+        claims[claim.owner.key].append(claim)
+    claimed = {claim.file for each in claims.values() for claim in each}
+    nobodys = [file for file in files if file not in claimed]
+    shared = [file for file in nobodys if not is_document(file)]  # which may be a printed answer
+    firsts = [each[0] for each in claims.values()]
+    owners, doubts = _with_distinct_names([claim.owner for claim in firsts]), _doubts(firsts)
     submissions = [
         Submission(
-            path,
-            printable(path.relative_to(folder).as_posix()),
-            printable(_student(path.relative_to(folder), alone=files_in[path.parent] == 1)),
+            owner, {c.file: c.original for c in claims[owner.key]}, shared, doubts[owner.key]
         )
-        for path in paths
+        for owner in owners
     ]
-    submissions.sort(key=lambda submission: (submission.student.casefold(), submission.file))
-    return submissions, sorted(printable(path.relative_to(folder).as_posix()) for path in others)
+    return sorted(submissions, key=lambda each: each.owner.name.casefold()), nobodys
 
 
-def printable(text: str) -> str:
-    """``text`` with accents composed, and with escapes for what UTF-8 or a terminal cannot hold."""
-    return re.sub(
-        "[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]",
-        lambda match: ascii(match[0])[1:-1],
-        unicodedata.normalize("NFC", text),
-    )
+def one_student(folder: Path) -> Submission:
+    """Everything in a folder, as one student's."""
+    return Submission(Owner("", folder.name), {file: file.path for file in files_in(folder)})
 
 
-def read_file(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise UnreadableFileError("it does not exist, or is not an ordinary file")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UnreadableFileError(f"it is larger than {MAX_FILE_BYTES >> 20} MB")
-        return path.read_bytes()
-    except OSError as error:
-        raise UnreadableFileError(f"it cannot be opened ({error.strerror})") from error
+def read_path(path: Path) -> Work:
+    """One file, with what it uses beside it. A folder is entered only if the code names it."""
+    data, home = file_at(path, PurePosixPath(path.name)).read(), path.parent
+    entries = [each for each in home.iterdir() if each != path]
+    offered = [file_at(each, PurePosixPath(each.name)) for each in entries if each.suffix]
+    folders = {each.name for each in entries if each.name.isidentifier() and each.is_dir()}
+    while True:
+        work = read_work(path.name, data, _readers({str(file.path): file for file in offered}))
+        modules = [text.decode(errors="replace") for n, text in work.beside.items() if kind_of(n)]
+        named = folders & set(re.findall(r"\w+", "\n".join([work.code, *modules])))
+        if not named:
+            return work
+        folders -= named
+        for name in sorted(named):
+            offered += _first_few(walk(home / name, home))
 
 
-def read_cells(path: Path) -> list[Cell]:
-    """The code in a notebook or script, with Unix line ends. A script is one cell."""
-    data = read_file(path)
-    if not data.strip():
-        raise UnreadableFileError("it is empty")
-    if _kind(path) == ".ipynb":
-        cells = _notebook_cells(data)
-    else:
-        cells = [Cell("the file", data.decode("utf-8-sig", errors="replace"))]
-        if "\0" in cells[0].source:
-            raise UnreadableFileError("it is not UTF-8 text (save it as UTF-8, not as UTF-16)")
-        if re.match(r'\s*\{\s*"(cells|metadata|nbformat)"', cells[0].source):
-            cells = _notebook_cells(data)  # a notebook that was renamed instead of exported
-    if sum(len(cell.source) for cell in cells) > MAX_SOURCE_CHARACTERS:
-        raise UnreadableFileError(f"it holds more than {MAX_SOURCE_CHARACTERS >> 20} MB of code")
-    return [Cell(cell.label, re.sub(r"\r+\n?", "\n", cell.source)) for cell in cells]
+def _first_few(files: Iterable[File]) -> list[File]:
+    """The code may only happen to mention a large folder, such as Documents."""
+    kept, room = [], MOST_BYTES_BESIDE
+    for file in islice(files, _MOST_FILES_IN_A_PACKAGE):
+        if file.size <= room:
+            kept.append(file)
+            room -= file.size
+    return kept
 
 
-def _notebook_cells(data: bytes) -> list[Cell]:
-    # Not nbformat: it rejects a whole notebook for one cell's damaged metadata.
-    try:
-        notebook = json.loads(data, strict=False)
-    except UnicodeDecodeError as error:
-        raise UnreadableFileError("it is not UTF-8 text, as a notebook must be") from error
-    except (ValueError, RecursionError) as error:
-        raise UnreadableFileError(
-            f"it is cut short, damaged, or not a notebook (invalid JSON: {error})"
-        ) from error
-    if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
-        raise UnreadableFileError("it is JSON, but has no list of cells as a notebook does")
-    code, retyped = [], []
-    for number, entry in enumerate(notebook["cells"], 1):
-        if not isinstance(entry, dict):
-            continue
-        cell = Cell(f"cell {number}", _text(entry.get("source")))
-        if entry.get("cell_type") not in ("markdown", "raw"):
-            code.append(cell)
-        elif "```" not in cell.source and re.search(r"^def \w+\(", cell.source, re.MULTILINE):
-            retyped.append(cell)
-    # One stray key turns a code cell into text. Such cells go first, so real code overrides them.
-    return retyped + code
+def _readers(files: Mapping[str, File]) -> dict[str, Callable[[], bytes]]:
+    return {name: file.read for name, file in files.items() if file.size <= MOST_BYTES_BESIDE}
 
 
-def _text(source: Any) -> str:
-    pieces = source if isinstance(source, list) else [source]
-    return "".join(piece for piece in pieces if isinstance(piece, str))
+def _with_distinct_names(owners: list[Owner]) -> list[Owner]:
+    uses = Counter(owner.name for owner in owners)
+
+    def name(owner: Owner) -> str:
+        if uses[owner.name] == 1:
+            return owner.name
+        return f"{owner.name} {owner.id}" if owner.site else owner.key
+
+    return [owner._replace(name=printable(name(owner))) for owner in owners]
 
 
-def _kind(path: Path) -> str | None:
-    # Browsers and mail programs append .txt or .json.
-    match = re.search(r"(\.ipynb|\.py)(\.txt|\.json)?\s*$", path.name.lower())
-    return match[1] if match else None
-
-
-def _is_clutter(folder: Path, skip: Path) -> bool:
-    return (
-        folder.name in ("__MACOSX", "__pycache__", ".ipynb_checkpoints", ".git")
-        or os.path.exists(folder / "pyvenv.cfg")  # noqa: PTH110 - False for an unreadable folder
-        or folder.resolve() == skip.resolve()
-    )
-
-
-def _student(relative: Path, alone: bool) -> str:
-    for part in relative.parts:
-        for pattern in _STUDENT_PATTERNS:
-            if match := pattern.match(part):
-                return " ".join(match.groups())
-    if alone and len(relative.parts) > 1:
-        return relative.parent.as_posix()
-    return relative.with_suffix("").as_posix()
+def _doubts(claims: list[Claim]) -> dict[str, list[Note]]:
+    """Notes for the students who were kept apart, but may be one."""
+    alike = defaultdict(list)
+    doubts = defaultdict(list)
+    for claim in claims:
+        owner = claim.owner
+        name = owner.name if owner.site else PurePosixPath(owner.key).name
+        alike[personal_words(name) or PurePosixPath(owner.key).parent].append(owner)
+        if claim.is_unsure:
+            text = (
+                f"shares {claim.file.path.parent} with others; "
+                "if that is one student's folder, pass --one-per folder"
+            )
+            doubts[owner.key].append(Note(MAYBE_THE_SAME, text))
+    for owners in alike.values():
+        if len(owners) > 1 and not all(owner.site for owner in owners):
+            for owner in owners:
+                other = next(each for each in owners if each is not owner)
+                text = f"may be the same student as {other.name if other.site else other.key}"
+                doubts[owner.key] = [Note(MAYBE_THE_SAME, text)]
+    return doubts
