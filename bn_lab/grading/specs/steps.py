@@ -19,6 +19,8 @@ ANY_RANK: dict[str, Any] = {
         "It is right on (N, C) input, and wrong once there are positions. Every axis but axis 1 "
         "belongs to a channel.": lambda given: given["x"].ndim > 2,
         "It is wrong on (N, C) input, which has no positions.": lambda given: given["x"].ndim == 2,
+        "It is right on input with four axes, but x can have more or fewer. Build the axes and "
+        "shapes from x.ndim.": lambda given: given["x"].ndim != 4,
     },
     "on_error": {
         BROADCASTING: (
@@ -31,12 +33,30 @@ ANY_RANK: dict[str, Any] = {
             "Your code expects a fixed number of axes, but x has from 2 to 5. Build the axes and "
             "shapes from x.ndim."
         ),
+        r"name '(mean|var|std)' is not defined": (
+            "{0} is neither an argument nor defined before this line. Check the names in the def "
+            "line. NumPy's function is np.{0}."
+        ),
+        r"view\(\) takes|'ellipsis' object": (
+            "Shapes and axes are tuples of numbers, built from x.ndim. NumPy takes no ... in them, "
+            "and its word for PyTorch's view is reshape."
+        ),
     },
 }
 
 
 def per_channel(vector: NDArray, x: NDArray) -> NDArray:
     return np.reshape(vector, (1, -1, *[1] * (x.ndim - 2)))
+
+
+def lined_up(vector: NDArray, x: NDArray, slip: Slip) -> NDArray:
+    """`per_channel`, where the learner has to do it."""
+    return slip.pick(per_channel(vector, x), {
+        "The vectors are shaped for an x with four axes, whatever it has. Build their shape from "
+        "x.ndim.": np.reshape(vector, (1, -1, 1, 1)),
+        "The vectors get two axes too many. Their shape needs one axis for each of x's, with C on "
+        "axis 1.": np.reshape(vector, (-1, *[1] * x.ndim)),
+    })  # fmt: skip
 
 
 def reducer(x: NDArray, slip: Slip) -> Reduce:
@@ -54,7 +74,7 @@ def reducer(x: NDArray, slip: Slip) -> Reduce:
     if regroup is not None:
         return lambda how, values: per_channel(how(regroup(values).reshape(channels, -1), 1), x)
     axes = slip.pick((0, *every[2:]), {
-        cause("batch_axis_only"): (0,),
+        "The statistics are taken over axis 0 alone, not over every axis but the channels.": (0,),
         "Only the positions are reduced, so each sample gets statistics of its own. Axis 0 must "
         "be reduced too.": every[2:],
         "Every axis is reduced, so the channels are mixed. Axis 1 must stay.": every,
@@ -87,6 +107,8 @@ def mean_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
         "The mean's sum is divided by the number of channels, not of values in one.": x.shape[1],
         "The mean's sum is divided by the number of positions. The samples count "
         "too.": x[0, 0].size,
+        "The mean's sum is divided by x.size and then by C. Put the count, x.size / C, in "
+        "brackets.": x.size * x.shape[1],
         "The mean's sum is divided by n − 1. A mean divides by n.": count - 1,
     })  # fmt: skip
 
@@ -94,8 +116,8 @@ def mean_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
 def variance_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
     """The biased variance."""
     distances, count = x - reduce(np.mean, x), reduce(np.sum, np.ones_like(x))
-    squares = reduce(np.sum, distances**2)
-    var = squares / count
+    var = reduce(np.var, x)
+    squares = var * count
     return slip.pick(var, {
         "The variance divides by n − 1. Here it must be the biased one, which divides by n, as "
         "np.var does.": squares / (count - 1),
@@ -110,6 +132,12 @@ def variance_of(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
         "The variance averages absolute distances, not squared "
         "ones.": reduce(np.mean, abs(distances)),
         "The variance is taken over the whole array, not over each channel.": var * 0 + x.var(),
+        "The squared distances are not averaged, so each value has a variance of its own.":
+            distances**2,
+        "The variance squares only the mean. Put x − mean in brackets.":
+            reduce(np.mean, x - reduce(np.mean, x) ** 2),
+        "The variance is the mean of x² less the mean. It is the mean's square that is "
+        "subtracted.": reduce(np.mean, x**2) - reduce(np.mean, x),
         "The variance is taken over axis 0 alone, unlike the mean.": x.var(0, keepdims=True),
     })  # fmt: skip
 
@@ -126,9 +154,12 @@ def divisor_of(var: NDArray, eps: float, slip: Slip) -> NDArray:
         "eps is subtracted from the variance. It must be added.": np.sqrt(var - eps),
         "The variance is multiplied by eps. It must be added.": np.sqrt(var * eps),
         "eps is squared, but it is added to the variance as it is.": np.sqrt(var + eps**2),
+        "You multiply by var + eps, where you should divide by its square root.": 1 / (var + eps),
         "var + eps is squared, where its square root belongs.": (var + eps) ** 2,
         "var + eps is halved, not rooted: ** binds tighter than /, so write "
         "** 0.5.": (var + eps) / 2,
+        "** binds tighter than /, so ** 1/2 takes no root and halves the whole result. Write "
+        "** 0.5.": (var + eps) * 2,
         "The root covers only eps. Put var + eps in brackets.": var + np.sqrt(eps),
         "You multiply by √(var + eps) where you should divide, or the "
         "reverse.": (var + eps) ** -0.5,
@@ -168,6 +199,40 @@ def affine(x_hat: NDArray, weight: NDArray, bias: NDArray, slip: Slip) -> NDArra
     })  # fmt: skip
 
 
+def output(
+    x: NDArray, mean: NDArray, var: NDArray, weight: NDArray, bias: NDArray, eps: float, slip: Slip
+) -> NDArray:
+    """`standardized` and then `affine`, with the slips that mix the two."""
+    y = affine(standardized(x, mean, var, eps, slip), weight, bias, slip)
+    divisor = divisor_of(var, eps, slip)
+    return slip.pick(y, {
+        "The result is reshaped with its channels still last. Move them back to axis 1.":
+            np.moveaxis(y, 1, -1).reshape(y.shape),
+        "The result is reshaped with two axes still swapped. Swap them back.":
+            y.swapaxes(1, -1).reshape(y.shape),
+        "The weight and the bias are applied to x. They belong to the normalized "
+        "x̂.": weight * x + bias,
+        "The weight multiplies x alone. It must scale all of x − mean.":
+            (weight * x - mean) / divisor + bias,
+        "The bias is divided by the deviation too. Add it last.":
+            (weight * (x - mean) + bias) / divisor,
+        "The bias is added to the divisor. Close its brackets first, and add the bias "
+        "last.": weight * (x - mean) / (divisor + bias),
+        "eps is added to the result. It belongs under the root, with the variance.":
+            weight * (x - mean) / np.sqrt(var) + eps + bias,
+        "The weight and the bias are added up, and multiply x̂ together. Add the bias last.":
+            (x - mean) / divisor * (weight + bias),
+        "Every channel gets the first channel's weight and bias.":
+            (x - mean) / divisor * np.ravel(weight)[0] + np.ravel(bias)[0],
+        "The bias is scaled along with x − mean. Add it last.":
+            weight * (x - mean + bias) / divisor,
+        "The mean is subtracted from the scaled x. Subtract it first, or scale it too.":
+            weight * x / divisor - mean + bias,
+        "The mean is divided by the deviation in place of x − mean, and the weight multiplies x "
+        "alone. Put x − mean in brackets.": weight * x - mean / divisor + bias,
+    })  # fmt: skip
+
+
 def running_variance(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
     """What PyTorch feeds the running variance: the batch's, with Bessel's correction."""
     var, n = reduce(np.var, x), reduce(np.sum, np.ones_like(x))
@@ -177,6 +242,8 @@ def running_variance(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
         "The variance is only a sum of squares. Divide it by the number of values.": var * n,
         "The variance is squared, but np.var is the square already.": var**2,
         "The standard deviation stands where the variance belongs.": np.sqrt(var),
+        "The batch's variance comes out as 0, as when the distances from the mean are not "
+        "squared, or n / (n − 1) lacks its brackets.": var * 0,
         "The batch's mean stands where its variance belongs.": reduce(np.mean, x),
     })  # fmt: skip
     n = slip.pick(n, {
@@ -198,6 +265,10 @@ def running_variance(x: NDArray, reduce: Reduce, slip: Slip) -> NDArray:
         "Bessel's correction lacks its brackets: n / n − 1 divides first.": var - 1,
         "The variance is divided by n − 1, but not multiplied by n first. np.var has divided by "
         "n already.": var / (n - 1),
+        "The sum of squares is divided by the number of samples less 1. Count all the values in a "
+        "channel.": var * n / (len(x) - 1),
+        "The sum of squares is divided by x.size − 1. Count only the values in one channel.":
+            var * n / (x.size - 1),
         "The unbiased standard deviation stands where the variance "
         "belongs.": np.sqrt(var * n / (n - 1)),
     })  # fmt: skip
@@ -235,6 +306,39 @@ def blended(old: NDArray, new: NDArray, rate: float, slip: Slip) -> NDArray:
             added - kept,
         "The old value's weight is 1 + momentum. The two weights must add up to 1.":
             (1 + rate) * old + added,
+        "1 − momentum lacks its brackets, so the batch's statistic is multiplied by momentum "
+        "alone.": kept + 1 - (1 - rate) * new,
+        "1 − momentum lacks its brackets, so momentum is subtracted from the old value.":
+            old - rate + added,
+        "1 − momentum lacks its brackets, so momentum is subtracted from the batch's statistic.":
+            kept + new - (1 - rate),
+        "The batch's weight is 1 + momentum. The two weights must add up to 1.":
+            kept + (2 - rate) * new,
         "1 − momentum lacks its brackets, so the old value is multiplied by momentum "
         "alone.": 1 - rate * old + added,
     })  # fmt: skip
+
+
+def updated(
+    old_mean: NDArray, old_var: NDArray, mean: NDArray, var: NDArray, rate: float, slip: Slip
+) -> tuple[NDArray, NDArray]:
+    """Both running statistics, `blended` with the batch's, whose reduced axes are still there."""
+    if not slip(
+        "The batch's statistics keep their axes of length 1, as keepdims=True leaves them, and "
+        "pass them on to the result. They need the shape (C,)."
+    ):
+        mean, var = mean.squeeze(), var.squeeze()
+    new_mean = blended(old_mean, mean, rate, slip)
+    start = slip.pick(old_var, {
+        "The new variance starts from the running mean, not from the running variance.": old_mean,
+    })  # fmt: skip
+    new_var = blended(start, var, rate, slip)
+    channel = np.arange(len(old_mean))
+    is_updated = slip.pick(True, {
+        "The old running values are returned, not the updated ones.": False,
+        "Only the first channel is updated. Is the return inside the loop?": channel == 0,
+        "Only the last channel is updated. Is the update outside the loop?": channel == channel[-1],
+    })  # fmt: skip
+    mean, var = np.where(is_updated, new_mean, old_mean), np.where(is_updated, new_var, old_var)
+    swapped = slip("The two results have changed places. The mean comes first.")
+    return (var, mean) if swapped else (mean, var)
