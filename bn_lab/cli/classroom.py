@@ -1,6 +1,5 @@
 """``bn-lab start`` and ``bn-lab check``: the student's commands."""
 
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,8 @@ def add_commands(commands: Any) -> None:
     summary = "score the answers in your own notebook or script; exits with 1 unless all pass"
     parser = commands.add_parser("check", help=summary, description=summary)
     parser.add_argument("file", type=Path)
+    parser.add_argument("--set", help="the exercise set (default: those that the file answers)")
+    parser.add_argument("--seed", type=int, help="also try a second round of other inputs")
     parser.set_defaults(run=_check)
 
 
@@ -44,27 +45,22 @@ def _start(arguments: Namespace) -> None:
 
 
 def _check(arguments: Namespace) -> int:
-    from bn_lab.grading.classroom.reports import total
     from bn_lab.grading.classroom.sandbox import Unconfined
-    from bn_lab.grading.classroom.submissions import UnreadableFileError, printable, read_cells
-    from bn_lab.grading.classroom.supervisor import grade_file
+    from bn_lab.grading.classroom.submissions import printable, read_path
+    from bn_lab.grading.classroom.supervisor import grade_work
+    from bn_lab.grading.classroom.work import UnreadableFileError, sets_in
     from bn_lab.grading.judging import Exam
-    from bn_lab.grading.sets import exercise_sets
+    from bn_lab.grading.results import total
+    from bn_lab.grading.sets import find_set
 
     try:
-        code = "\n".join(cell.source for cell in read_cells(arguments.file))
+        work = read_path(arguments.file)
     except UnreadableFileError as error:
         raise ValueError(f"cannot read {arguments.file}: {error}") from error
-    defined = set(re.findall(r"^(?:def\s+)?(\w+)\s*(?:\(|=\s*lambda)", code, re.MULTILINE))
-    exams = [
-        Exam(exercise.name)
-        for group in exercise_sets().values()
-        if any(exercise.name in defined for exercise in group.exercises)
-        for exercise in group.exercises
-    ]
-    if not exams:
+    if not (groups := [find_set(arguments.set)] if arguments.set else sets_in(work)):
         raise ValueError(f"{arguments.file} defines no function with the name of an exercise")
-    results = grade_file(arguments.file, exams, Unconfined())
+    exams = [Exam(each.name, arguments.seed) for group in groups for each in group.exercises]
+    results, _ = grade_work(work, exams, Unconfined())
     print(*(printable(str(result)) for result in results), sep="\n\n")
     print(f"\nTotal: {total(results):g} of {len(results)}")
     return int(not all(results))

@@ -1,5 +1,6 @@
 """Whether a returned value is the right one, and how it differs."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ class Difference(NamedTuple):
     text: str
 
 
-def split(value: Any, names: tuple[str, ...]) -> list[Any] | Difference:
-    """The separate outputs in what a function returned."""
+def split(value: Any, names: tuple[str, ...], right: Sequence[Any] = ()) -> list[Any] | Difference:
+    """The separate outputs in what a function returned. They may be the rows of one array."""
     wanted = ", ".join(names)
     if value is None:
         return Difference(
@@ -27,7 +28,9 @@ def split(value: Any, names: tuple[str, ...]) -> list[Any] | Difference:
         )
     if len(names) == 1:
         return [value]
-    count = len(value) if isinstance(value, tuple | list) or np.ndim(value) else 1
+    has_rows = isinstance(value, np.ndarray) and value.ndim > 0
+    has_rows = has_rows and all(np.shape(each) == value.shape[1:] for each in right)
+    count = len(value) if has_rows or isinstance(value, tuple | list) else 1
     if count != len(names):
         found = "one value" if isinstance(value, np.ndarray) or count == 1 else f"{count} values"
         return Difference(

@@ -50,8 +50,6 @@ class Exam:
         for each, tried in pairs:
             if tried[-1].out_of_time:
                 return self._result(each.out_of_time(tried, self.seconds))
-        if [len(tried) for tried in attempts] != [len(inputs) for inputs in self.inputs]:
-            raise ValueError("there must be one attempt for each input")
         verdict = common[0].judge(common[1])
         for each, tried in others:
             score = each.score(tried)
@@ -61,11 +59,20 @@ class Exam:
                 verdict = Verdict(score, f"{lead}\n{feedback}", (ONLY_KNOWN_INPUTS, *mistakes))
         return self._result(verdict)
 
+    def require_complete(self, attempts: Sequence[Sequence[Attempt]]) -> None:
+        found, wanted = list(map(len, attempts)), list(map(len, self.inputs))
+        if attempts[-1][-1].out_of_time:
+            wanted = [*wanted[: len(found) - 1], min(found[-1], wanted[len(found) - 1])]
+        if found != wanted:
+            raise ValueError("there must be one attempt for each input")
+
     def failure(self, label: str, text: str) -> Result:
         return self._result(Verdict(0.0, text, (label,)))
 
     def _result(self, verdict: Verdict) -> Result:
-        return Result(self.exercise.name, *verdict, self.seed)
+        score, feedback, mistakes = verdict
+        # Rounded here, it is the same in a sheet, in a total and in another grader.
+        return Result(self.exercise.name, round(score, 2), feedback, mistakes, self.seed)
 
 
 class Round:
@@ -106,14 +113,15 @@ class Round:
         last = attempts[-1]
         lines = [f"It did not finish in {seconds:g} seconds. Is a loop endless?"]
         lines += [f"It was stopped at {last.error}"] * bool(last.error)
-        lines += ["\nThe input:", *self.reporter.example(len(attempts) - 1, last)]
+        if self.spec.judge is None:
+            lines += ["\nThe input:", *self.reporter.example(len(attempts) - 1, last)]
         return Verdict(0.0, "\n".join(lines), (OUT_OF_TIME,))
 
     def _fault(self, attempt: Attempt, right: list[Any]) -> Difference | None:
         if attempt.error is not None:
             kind = attempt.error.split()[0].rstrip(":")
             return Difference(f"raises {kind}", f"It raised {attempt.error}")
-        if isinstance(found := split(attempt.value, self.spec.returns), Difference):
+        if isinstance(found := split(attempt.value, self.spec.returns, right), Difference):
             return found
         for output in zip(self.spec.returns, found, right, strict=True):
             if difference := compare(*output, self.spec.tolerance):

@@ -1,5 +1,6 @@
 """What a learner is told."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 
@@ -38,3 +39,7 @@ class Result:
             f"<strong>{escape(self.headline)}</strong>"
             f'<pre style="white-space:pre-wrap;margin:0.4em 0">{escape(self.feedback)}</pre></div>'
         )
+
+
+def total(results: Iterable[Result]) -> float:
+    return round(sum(result.score for result in results), 2)

@@ -27,16 +27,16 @@ class Scoreboard:
         # The steps that a run did not survive: a label and a text for each.
         self.fatal_steps: dict[str, tuple[str, str]] = {}
 
-    def may_begin(self, step: str, exercise: str | None, seconds: float) -> bool:
+    def may_begin(self, step: str, seconds: float) -> bool:
         self._step = step
         return step not in self.fatal_steps
 
     def inputs(self, exercise: str) -> tuple[list[list[Arguments]], float]:
-        exam = self._exam(exercise)
+        exam = self.exam(exercise)
         return exam.inputs, exam.seconds
 
     def judge(self, exercise: str, rounds: list[list[Attempt]] | None) -> Result:
-        exam = self._exam(exercise)
+        exam = self.exam(exercise)
         result = exam.judge(rounds) if rounds else exam.failure(*self.fatal_steps[self._step])
         result = replace(result, seed=None)  # it goes to the student, and late work reuses the seed
         self._best[exercise] = max(result, self._best.get(exercise, result), key=_merit)
@@ -57,7 +57,7 @@ class Scoreboard:
         texts = [result.feedback for result in self.results() if not result.passed]
         return sorted({name for text in texts for name in _ABSENT_PACKAGE.findall(text)})
 
-    def _exam(self, exercise: str) -> Exam:
+    def exam(self, exercise: str) -> Exam:
         return self.exams.get(exercise) or Exam(exercise)
 
     def _result(self, name: str) -> Result:

@@ -1,5 +1,6 @@
 """Every exercise's inputs and feedback. `cases/SET.toml` holds what is particular to each."""
 
+import faulthandler
 import json
 import multiprocessing
 import tomllib
@@ -72,7 +73,9 @@ def survives(name, source):
 
 def survives_apart(name, source):
     """A kernel with a wrong index can take its process down."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("fork"), faulthandler.disable
+    ) as process:
         try:
             return process.submit(survives, name, source).result(timeout=120)
         except BrokenProcessPool:

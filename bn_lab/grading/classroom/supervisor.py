@@ -1,108 +1,227 @@
-"""Grading one file, so that whatever an answer does costs only that answer."""
+"""Grading one file. Whatever its code does costs only the step that did it.
 
-import os
-import signal
-import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
-from pathlib import Path
-from threading import Timer
-from typing import Any
+If the worker crashes or hangs, another runs the cells again without that step.
+"""
 
-from bn_lab.grading.attempts import Attempt
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from subprocess import Popen, TimeoutExpired
+from typing import Any, NamedTuple
+
+import psutil
+
 from bn_lab.grading.classroom import wire
-from bn_lab.grading.classroom.sandbox import Sandbox, Unconfined
-from bn_lab.grading.classroom.submissions import Cell, UnreadableFileError, read_cells
+from bn_lab.grading.classroom.sandbox import SCRATCH_BYTES, Confinement
+from bn_lab.grading.classroom.watchdog import Watchdog
+from bn_lab.grading.classroom.work import Work
 from bn_lab.grading.judging import Exam
 from bn_lab.grading.results import Result
+from bn_lab.grading.running.attempts import Attempt
+from bn_lab.grading.running.notebook import OUT_OF_TIME, STATEMENT_FACTOR, Problem
+from bn_lab.grading.running.values import plain
+from bn_lab.grading.scoreboard import Scoreboard
 
-SECONDS = 5.0  # for one answer on all its inputs; the solutions need a hundredth of this
-_COMPILING_FACTOR = 12  # for an exercise that imports and compiles
-_START_SECONDS = 60
-_MOST_REPLY_BYTES = 16 * 2**20
-UNREADABLE = "unreadable file"
-Confinement = Sandbox | Unconfined
+_START_SECONDS, _EXIT_SECONDS = 60, 10
+_MOST_RUNS = 20
+_WHOLE_FILE_FACTOR = 40  # all runs of a file may take this many times what an answer may
+_MOST_REQUEST_BYTES = 16 * 2**20
+_MOST_TEXT = 2000  # characters
+_KILLED = (-9, 128 + 9)  # exit codes after SIGKILL, as when the machine runs out of memory
+_TRIES = 2  # what fails twice in the same place is no accident
+_CRASH = "crash", "It crashed Python, or ended it."
+_GARBLED = "unreadable result", "It returned something too large or odd to check."
+_FULL = "too many files", f"It wrote more than {SCRATCH_BYTES >> 20} MB of files."
 
-
-def grade_file(
-    path: Path, exams: Sequence[Exam], confinement: Confinement, seconds: float = SECONDS
-) -> list[Result]:
-    try:
-        cells = read_cells(path)
-    except UnreadableFileError as error:
-        return [exam.failure(UNREADABLE, f"The file cannot be read: {error}.") for exam in exams]
-    results, worker = [], None
-    with ExitStack() as stack:
-        for exam in exams:
-            if worker is None or worker.stopped:
-                worker = _Worker(confinement, stack)
-            results.append(_grade_answer(worker, cells, exam, seconds))
-    return results
+Progress = Callable[[list[Result]], None]
+_watchdogs: set[Watchdog] = set()
+_stops = 0
 
 
-class _Worker:
-    def __init__(self, confinement: Confinement, stack: ExitStack) -> None:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        process: Any = confinement.start(Path(scratch))
-        self.process = process
-        self.stopped = self.timed_out = False
-        stack.callback(self.close)
-        if not self.exchange(b"", _START_SECONDS):
-            raise OSError(
-                f"the grading process did not start: {self.process.stderr.read().decode()}"
-            )
+class MachineError(OSError):
+    """Grading failed through no fault of the student's, so there is no grade."""
 
-    def exchange(self, request: bytes, seconds: float) -> bytes:
-        """Send a line and read one. It is empty if the worker died or ran out of time."""
-        timer = Timer(seconds, self.stop, [True])
-        timer.start()
+
+class Outcome(NamedTuple):
+    results: list[Result]
+    absent_packages: list[str]  # that an answer may have lost marks for
+
+
+def grade_work(
+    work: Work,
+    exams: Sequence[Exam],
+    confinement: Confinement,
+    on_progress: Progress = lambda results: None,
+) -> Outcome:
+    board, stops_before = Scoreboard(exams), _stops
+    seconds_left = _WHOLE_FILE_FACTOR * max(exam.seconds for exam in exams)
+    accidents: Counter[str] = Counter()
+    failure = None
+    for _ in range(_MOST_RUNS):
+        run = _Run(work, board, confinement, seconds_left, on_progress)
         try:
-            self.process.stdin.write(request)
-            self.process.stdin.flush()
-            return self.process.stdout.readline(_MOST_REPLY_BYTES)
-        except BrokenPipeError:
-            return b""
-        finally:
-            timer.cancel()
-
-    def stop(self, timed_out: bool = False) -> None:
-        self.stopped, self.timed_out = True, self.timed_out or timed_out
-        if hasattr(os, "killpg"):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        else:
-            self.process.kill()
-
-    def close(self) -> None:
-        self.stop()
-        with suppress(BrokenPipeError), self.process:
-            pass
+            failure = run.finish()
+        except (OSError, psutil.Error) as error:
+            accidents["machine"] += 1
+            if accidents["machine"] == _TRIES or _stops != stops_before:
+                raise MachineError(str(error)) from error
+            continue
+        if failure is None:
+            break
+        accidents[run.step] += 1
+        if failure != _CRASH or accidents[run.step] == _TRIES:
+            board.fatal_steps[run.step] = failure
+        if (seconds_left := seconds_left - run.spent) < 0:
+            break
+    if failure is not None:
+        board.note(Problem("the whole file", "it kept crashing or ran too long, and was stopped"))
+    return Outcome(board.results(), board.absent_packages())
 
 
-def _grade_answer(worker: _Worker, cells: list[Cell], exam: Exam, seconds: float) -> Result:
-    exercise = exam.exercise
-    seconds *= _COMPILING_FACTOR if exercise.needs else 1
-    request = {"name": exercise.name, "starter": exercise.starter, "cases": exam.cases}
-    request["cells"] = [(cell.label, cell.source) for cell in cells]
-    line = worker.exchange(wire.dumps(request), seconds)
-    try:
-        return _judged(wire.loads(line), exam)
-    except Exception:  # student code shares the worker, so the reply can be anything
-        worker.stop()
-    if worker.timed_out:
-        return exam.failure(
-            "out of time", f"It did not finish in {seconds:g} seconds. Is a loop endless?"
-        )
-    if line:
-        return exam.failure("unreadable result", "It returned something too large or odd to check.")
-    return exam.failure("crash", "It crashed Python, ended it, or ran out of memory.")
+def stop_all() -> None:
+    """Make each `grade_work` that is running raise `MachineError`."""
+    global _stops
+    _stops += 1
+    for watchdog in list(_watchdogs):
+        watchdog.stop()
 
 
-def _judged(reply: dict[str, Any], exam: Exam) -> Result:
-    if "label" in reply:
-        return exam.failure(str(reply["label"])[:80], str(reply["text"])[:4000])
-    if len(reply["attempts"]) != len(exam.cases):
-        raise ValueError("there must be one attempt for each case")
-    result = exam.judge([Attempt(**fields) for fields in reply["attempts"]])
-    return replace(result, feedback="\n".join([result.feedback, *reply["notes"]])[:20000])
+class _Run:
+    """One worker, from its start to its end."""
+
+    def __init__(
+        self,
+        work: Work,
+        board: Scoreboard,
+        confinement: Confinement,
+        seconds: float,
+        on_progress: Progress,
+    ) -> None:
+        self._work, self._board, self._confinement = work, board, confinement
+        self._seconds, self._on_progress = seconds, on_progress
+        self._limits = [exam.seconds for exam in board.exams.values()]
+        self.step, self.spent, self._allowed = "", 0.0, 0.0
+
+    def finish(self) -> tuple[str, str] | None:
+        """None, or the label and the text for the step that ended the worker."""
+        with self._confinement.start() as process:
+            self._watchdog = Watchdog(process, self._confinement.is_full)
+            _watchdogs.add(self._watchdog)
+            try:
+                return self._serve(process)
+            finally:
+                self._watchdog.stop()
+                _watchdogs.discard(self._watchdog)
+                self.spent = self._watchdog.spent
+
+    def _serve(self, process: Any) -> tuple[str, str] | None:
+        watchdog = self._watchdog
+        watchdog.allow(_START_SECONDS)
+        watchdog.is_waiting_for_us = False
+        while (line := process.stdout.readline(_MOST_REQUEST_BYTES)) and not watchdog.reason:
+            if watchdog.spent > self._seconds:
+                return self._out_of_time()
+            if line == wire.PULSE:
+                watchdog.allow()
+                continue
+            try:  # student code shares the worker, so a request can be anything
+                method, *arguments = wire.loads(line)
+                if method == "done":
+                    return None
+                answer = self._understood(method, *arguments)
+            except Exception:
+                return _GARBLED
+            watchdog.is_waiting_for_us = True
+            reply = wire.dumps(answer())
+            watchdog.is_waiting_for_us = False
+            with suppress(BrokenPipeError):
+                process.stdin.write(reply)
+                process.stdin.flush()
+        return self._why_it_ended(process)
+
+    def _understood(self, method: str, *arguments: Any) -> Callable[[], Any]:
+        """Check a request, and return what answers it. A fault in that is not the student's."""
+        board = self._board
+        match method, arguments:
+            case "job", () if not self.step:
+                return self._job
+            case "may_begin", (str(step), float(seconds) | int(seconds)):
+                return partial(self._begin, step, seconds)
+            case "inputs", (str(exercise),):
+                return partial(self._inputs, exercise)
+            case "judge", (str(exercise), None) if self.step in board.fatal_steps:
+                board.exam(exercise)
+                return partial(self._judge, exercise, None)
+            case "judge", (str(exercise), list(rounds)):
+                attempts = [list(map(_attempt, each)) for each in rounds]
+                board.exam(exercise).require_complete(attempts)
+                return partial(self._judge, exercise, attempts)
+            case "note", _:
+                return partial(board.note, Problem(*map(_text, arguments)))
+            case "note_functions", _:
+                return partial(board.note_functions, list(map(_text, arguments)))
+        raise ValueError(method)
+
+    def _job(self) -> dict[str, Any]:
+        self._watchdog.find_worker()
+        files = {f"work/{name}": data for name, data in self._work.beside.items()}
+        return {
+            "cells": list(self._work.cells),
+            "is_script": self._work.is_script,
+            "files": files | self._confinement.files_for(self._work.code),
+            "exercises": list(self._board.exams),
+            "seconds": min(self._limits),
+            "memory_bytes": self._confinement.memory_bytes,
+            "file_bytes": SCRATCH_BYTES,
+        }
+
+    def _begin(self, step: str, seconds: float) -> bool:
+        self.step, self._allowed = step, min(seconds, STATEMENT_FACTOR * max(self._limits))
+        self._watchdog.allow(self._allowed)
+        return self._board.may_begin(step, seconds)
+
+    def _inputs(self, exercise: str) -> Any:
+        try:
+            return self._board.inputs(exercise)
+        except ValueError as error:  # a misspelled name, which the student's code is told
+            return str(error)
+
+    def _judge(self, exercise: str, attempts: list[list[Attempt]] | None) -> dict[str, Any]:
+        result = self._board.judge(exercise, attempts)
+        self._on_progress(self._board.results())
+        return asdict(result)
+
+    def _why_it_ended(self, process: Popen) -> tuple[str, str]:
+        if self._watchdog.reason and self.step:
+            return self._out_of_time() if self._watchdog.reason == "time" else _FULL
+        with suppress(TimeoutExpired):  # it may have closed its pipe and gone on
+            process.wait(_EXIT_SECONDS)
+        if not self.step:
+            assert process.stderr is not None
+            self._watchdog.stop()
+            last_words = process.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise OSError(f"the grading process did not start: {last_words}")
+        if process.returncode in _KILLED:
+            raise OSError("the grading process was killed, perhaps for lack of memory")
+        return _CRASH
+
+    def _out_of_time(self) -> tuple[str, str]:
+        return OUT_OF_TIME, f"It did not finish in {self._allowed:g} seconds. Is a loop endless?"
+
+
+def _attempt(given: dict[str, Any]) -> Attempt:
+    texts = {name: _text(given[name]) for name in ("printed", "changed_at")}
+    texts |= {name: _text(given[name]) for name in ("error", "changed") if given[name]}
+    return Attempt(
+        plain(given["value"]),
+        out_of_time=bool(given["out_of_time"]),
+        called=list(map(_text, given["called"])),
+        peak_bytes=int(given["peak_bytes"]),
+        **texts,
+    )
+
+
+def _text(value: Any) -> str:
+    return str(value)[:_MOST_TEXT]

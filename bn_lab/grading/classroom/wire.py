@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bn_lab.grading.attempts import Subject
+from bn_lab.grading.running.attempts import Subject
+from bn_lab.grading.running.values import Opaque
 
-MOST_VALUES = 100_000  # in one array; the exercises' results are a hundredth of this
-
-
-class Opaque(str):
-    """Stands for a value that cannot be sent."""
-
-    def __repr__(self) -> str:
-        return str(self)
+PULSE = b'["pulse"]\n'  # the worker's clock has started anew, or stands still for a library
 
 
 def dumps(message: Any) -> bytes:
@@ -27,28 +21,37 @@ def loads(line: bytes) -> Any:
 
 
 def _encoded(value: Any) -> Any:
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list | tuple):
-        items = list(map(_encoded, value))
-        return items if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, dict):
-        return {"dict": [[str(key), _encoded(item)] for key, item in value.items()]}
-    if isinstance(value, Subject):
-        return {"subject": value.bug}
-    if not hasattr(value, "__array__") or (array := np.asarray(value)).dtype.kind not in "fiub":
-        return {"opaque": f"a {type(value).__name__}"}
-    if array.size > MOST_VALUES:
-        return {"opaque": f"a huge array of shape {array.shape}"}
-    return {"array": [array.dtype.name, array.shape, b64encode(array.tobytes()).decode()]}
+    match value:
+        case np.ndarray() | np.generic():
+            return {"array": [value.dtype.name, value.shape, _encoded(value.tobytes())]}
+        case bytes():
+            return {"bytes": b64encode(value).decode()}
+        case list():
+            return list(map(_encoded, value))
+        case tuple():
+            return {"tuple": list(map(_encoded, value))}
+        case dict():
+            return {"dict": [[key, _encoded(item)] for key, item in value.items()]}
+        case Subject():
+            return {"subject": value.bug}
+        case Opaque():
+            return {"opaque": str(value)}
+    return value
 
 
 def _decoded(tagged: dict[str, Any]) -> Any:
     ((tag, content),) = tagged.items()
-    if tag == "array":
-        dtype, shape, data = content
-        if np.dtype(dtype).kind not in "fiub":
-            raise ValueError(f"an array must hold numbers; got {dtype}")
-        return np.frombuffer(b64decode(data), dtype).reshape(shape).copy()
-    readers: dict[str, Any] = {"tuple": tuple, "dict": dict, "subject": Subject, "opaque": Opaque}
-    return readers[tag](content)
+    return _READERS[tag](content)
+
+
+def _array(content: list[Any]) -> Any:
+    dtype, shape, data = content
+    if np.dtype(dtype).kind not in "fiub":
+        raise ValueError(f"an array must hold numbers; got {dtype}")
+    return np.frombuffer(data, dtype).reshape(shape).copy()[()]
+
+
+_READERS: dict[str, Any] = {
+    "array": _array, "bytes": b64decode, "tuple": tuple, "dict": dict, "subject": Subject,
+    "opaque": Opaque,
+}  # fmt: skip

@@ -7,7 +7,10 @@ BROADCASTING = "could not be broadcast|could not broadcast|non-broadcastable"
 # The first pattern that matches counts. Its groups fill the braces.
 _ADVICE = {
     r"name 'np' is not defined": "NumPy is not imported. Start with: import numpy as np",
-    r"name '(sqrt|log|exp|ceil|floor|mean|var|std|prod|arctan|zeros)' is not defined": (
+    r"name '(math|numpy|numba|torch|itertools|functools)' is not defined": (
+        "{0} is used, but not imported under that name. Start with: import {0}"
+    ),
+    r"name '(sqrt|log|exp|ceil|floor|mean|var|std|prod|arctan|zeros|float32|float64)' is not defined": (
         "{0} is not built into Python. Write np.{0}."
     ),
     r"name '(\w+)' is not defined": (

@@ -65,7 +65,7 @@ def _wrong_form(name: str, miss: Miss) -> str:
 
 
 def _not_numbers(name: str, miss: Miss) -> str | None:
-    if numbers_in(miss.right[name]) is None:
+    if numbers_in(miss.right[name]) is None or numbers_in(miss.found) is not None:
         return None
     if isinstance(miss.found, tuple | list):
         return f"Return {name} alone, as one array or number. You return several things together."

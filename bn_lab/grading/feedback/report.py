@@ -41,7 +41,7 @@ class Reporter:
     def example(self, index: int, attempt: Attempt) -> Iterator[str]:
         for name, value in self._inputs[index].items():
             yield _assignment(f"  {name}", value)
-        found = split(attempt.value, self._spec.returns)
+        found = split(attempt.value, self._spec.returns, self._right[index])
         for output, name in enumerate(self._spec.returns):
             yield _assignment(f"expected {name}", self._right[index][output])
             if not isinstance(found, Difference):
@@ -53,10 +53,15 @@ class Reporter:
         self, attempts: Sequence[Attempt], failed: dict[int, Difference]
     ) -> list[str]:
         names, tolerance = self._spec.returns, self._spec.tolerance
-        outputs = {index: split(each.value, names) for index, each in enumerate(attempts)}
+        outputs = {i: split(each.value, names, self._right[i]) for i, each in enumerate(attempts)}
         returned = {i: found for i, found in outputs.items() if not isinstance(found, Difference)}
         if slips := self.finder.find(returned):
             return list(slips)
+        # A mistake whose numbers cannot be reproduced may hide another on some of the inputs.
+        for holds in self._spec.only_when.values():
+            others = {i: found for i, found in returned.items() if not holds(self._inputs[i])}
+            if len(others) < len(returned) and (slips := self.finder.find(others)):
+                return list(slips)
         patterns = []
         for output, name in enumerate(names):
             misses = [

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bn_lab.grading.comparing import Difference, agree, split
+from bn_lab.grading.comparing import Difference, agree, numbers_in, split
 from bn_lab.grading.running.attempts import Arguments
 
 T = TypeVar("T")
@@ -63,11 +63,15 @@ class SlipFinder:
             return ()
         order = sorted(returned, key=lambda index: -len(wrong_at[index]))  # the most telling first
         for_one_output: dict[int, Slips] = {}
-        for slips in islice(self._combinations(order[0]), _MOST_TRIED):
+        # Far too many combinations end in NaN for that to say which was meant.
+        only_nan = all(_is_nan(returned[i][output]) for i in order for output in wrong_at[i])
+        most = len(self.single_slips()) if only_nan else _MOST_TRIED
+        for slips in islice(self._combinations(order[0]), most):
             alike = outputs
             for index in order:
                 alike = alike & self._alike(slips, index, returned[index])
-                if not alike & wrong:
+                if not (alike & wrong and alike | wrong == outputs):
+                    alike = set()  # they explain nothing, or would spoil an output that is right
                     break
             if alike == outputs:
                 return slips
@@ -109,3 +113,7 @@ class SlipFinder:
             found = None if isinstance(outputs, Difference) else outputs
             self._calls[slips, index] = found, tuple(slip.offered)
         return self._calls[slips, index]
+
+
+def _is_nan(value: Any) -> bool:
+    return (array := numbers_in(value)) is not None and bool(np.isnan(array).all())

@@ -22,14 +22,15 @@ class OutOfTime(BaseException):
 class Clock:
     """Limits may be nested, and then only the innermost runs down."""
 
-    def __init__(self, on_loading: Callable[[], None] = lambda: None) -> None:
-        """``on_loading`` is called again and again while the clock stands still for a library."""
-        self._on_loading = on_loading
+    def __init__(self, pulse: Callable[[], None] = lambda: None) -> None:
+        """``pulse`` is called when a limit starts, and while the clock stands still for a library."""
+        self._pulse = pulse
         self._seconds_left: list[float] = []
         self._last_tick = 0.0
 
     @contextmanager
     def limit(self, seconds: float) -> Iterator[None]:
+        self._pulse()
         if not _HAS_TIMER or threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -49,7 +50,7 @@ class Clock:
         now = time.thread_time()
         spent, self._last_tick = now - self._last_tick, now
         if is_loading(frame):
-            self._on_loading()
+            self._pulse()
         elif self._seconds_left:
             self._seconds_left[-1] -= spent
             if self._seconds_left[-1] < 0:

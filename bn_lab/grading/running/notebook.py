@@ -43,7 +43,7 @@ class Problem(NamedTuple):
 class Examiner(Protocol):
     """Who knows the right answers. It may be in another process."""
 
-    def may_begin(self, step: str, exercise: str | None, seconds: float) -> bool:
+    def may_begin(self, step: str, seconds: float) -> bool:
         """False for a step that an earlier run of these cells did not survive."""
 
     def inputs(self, exercise: str) -> tuple[list[list[Arguments]], float]:
@@ -93,7 +93,7 @@ class Notebook:
         """What `bn_lab.check` does inside these cells."""
         self._checks += 1
         result = self._try(exercise, answer, f"{self._step}, check {self._checks}")
-        self._examiner.may_begin(self._step, None, self._seconds)  # back in the statement
+        self._examiner.may_begin(self._step, self._seconds)  # back in the statement
         return result
 
     def _run_cell(self, cell: Cell, path: Path, seconds: float) -> None:
@@ -136,7 +136,7 @@ class Notebook:
         """Whatever goes wrong inside is noted, and the run goes on."""
         seconds *= STATEMENT_FACTOR if self._overruns < _PATIENCE else _HURRIED_FACTOR
         self._step, self._seconds, self._checks = step, seconds, 0
-        if not (begun := self._examiner.may_begin(step, None, seconds)):
+        if not (begun := self._examiner.may_begin(step, seconds)):
             self._overruns += 1
             self._examiner.note(
                 Problem(place, "it crashed Python or never ended, and was left out")
@@ -161,7 +161,7 @@ class Notebook:
 
     def _try(self, exercise: str, answer: Answer, step: str) -> Result:
         rounds, seconds = self._examiner.inputs(exercise)
-        begun = self._examiner.may_begin(step, exercise, seconds)
+        begun = self._examiner.may_begin(step, seconds)
         attempts = attempt_rounds(answer, rounds, seconds, self._clock) if begun else None
         result = self._examiner.judge(exercise, attempts)
         if result.passed:
