@@ -1,7 +1,7 @@
 """How long the rest of the package takes: commands, checks, sliders, tools and grading."""
 
-import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,12 +19,14 @@ from bn_lab import experiments, reference
 from bn_lab.bench.layer import Row
 from bn_lab.bench.timing import time_in_turns
 from bn_lab.core.resources import require
-from bn_lab.grading.attempts import load_source
-from bn_lab.grading.judging import PRELUDE
-from bn_lab.grading.sets import find_exercise, find_set
-from bn_lab.grading.specs import SPECS
+from bn_lab.grading.sets import PRELUDE, find_exercise, find_set
 
 _WITH_NBGRADER = 20  # submissions; it takes seconds for each
+_SLIPS = [(" + eps", ""), ("np.sqrt", ""), ("dy *", "dy +"), ("    return", "    return x,")]
+_OWN_CELLS = [
+    "x = np.random.randn(32, 8, 5)\nprint(x.shape, x.mean())",
+    "%matplotlib inline\nimport matplotlib.pyplot as plt\nplt.hist(x.ravel())\nplt.show()",
+]
 
 
 def responses() -> Row:
@@ -34,8 +37,9 @@ def responses() -> Row:
         axes.plot(np.sin(np.arange(300) / 30 + shift))
         return figure
 
-    exercise = find_exercise("backward")
-    right = load_source(PRELUDE + exercise.solution)["backward"]
+    names: dict[str, Any] = {}
+    exec(PRELUDE + find_exercise("backward").solution, names)
+    right = names["backward"]
     tasks = {
         "import bn_lab, with Python's start": partial(_run, sys.executable, "-c", "import bn_lab"),
         "bn-lab --help": partial(_run, "bn-lab", "--help"),
@@ -77,24 +81,29 @@ def growth() -> Row:
 
 
 def grading(count: int) -> Row:
-    """A class in which half of the answers have a known mistake. nbgrader gets a part of it."""
+    """A class in which half of the answers are wrong, and half of the notebooks draw a plot.
+
+    nbgrader gets a part of it, under a name for which it runs each check in its own kernel.
+    """
+    import nbformat
+
     require("nbgrader", extra="instructor")
     group, rng, times = find_set("backward"), np.random.default_rng(0), {}
     with tempfile.TemporaryDirectory() as folder:
         run = partial(_run, cwd=folder)
-        run("bn-lab", "export", "nbgrader", group.name)
+        (source := Path(folder, "source", group.name)).mkdir(parents=True)
+        shutil.copy(group.path, source / "work.ipynb")
         run("nbgrader", "generate_assignment", group.name, "--course=course")
-        notebook = json.loads(Path(folder, "release", group.name, group.path.name).read_bytes())
-        cells = {cell["id"]: cell for cell in notebook["cells"]}
         for student in range(count):
+            notebook = nbformat.read(Path(folder, "release", group.name, "work.ipynb"), 4)
+            cells = {cell.id: cell for cell in notebook.cells}
             for exercise in group.exercises:
-                slips = [(m.old, m.new) for m in SPECS[exercise.name].mistakes if m.old]
-                slip = slips[rng.integers(len(slips))] if rng.random() < 0.5 else ("", "")
-                cells[exercise.name]["source"] = exercise.solution.replace(*slip)
+                slip = _SLIPS[rng.integers(len(_SLIPS))] if rng.random() < 0.5 else ("", "")
+                cells[exercise.name].source = f"{exercise.solution.replace(*slip)}  # {student}"
+            notebook.cells[2:2] = map(nbformat.v4.new_code_cell, _OWN_CELLS[: 1 + student % 2])
             for place in ("class", "submitted")[: 1 + (student < _WITH_NBGRADER)]:
-                path = Path(folder, place, str(student), group.name, group.path.name)
-                path.parent.mkdir(parents=True)
-                path.write_text(json.dumps(notebook))
+                (home := Path(folder, place, str(student), group.name)).mkdir(parents=True)
+                nbformat.write(notebook, home / "work.ipynb")
         for size, place in ((count, "class"), (_WITH_NBGRADER, "submitted")):
             command = "bn-lab", "grade", group.name, place, "--out", f"{place}-grades"
             times[f"bn-lab grade, {size} submissions"] = run(*command)

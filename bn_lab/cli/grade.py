@@ -1,6 +1,5 @@
 """``bn-lab grade`` and ``bn-lab export``: the instructor's commands."""
 
-import os
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
@@ -55,14 +54,20 @@ def _grade(arguments: Namespace) -> int:
     if not 0 < seconds <= 3600 or (arguments.jobs is not None and arguments.jobs < 1):
         raise ValueError("--time-limit must be above 0 and at most 3600, and --jobs 1 or more")
     if any(exercise.needs == "triton" for exercise in group.exercises):
-        os.environ["TRITON_INTERPRET"] = "1"
         require("triton", extra="gpu")
     private = [path for path in (source, out, arguments.roster) if path]
+    try:
+        confinement = Unconfined() if arguments.no_sandbox else Sandbox(private)
+    except OSError as error:
+        raise OSError(
+            f"student code needs a sandbox, but {error}\n"
+            "Or pass --no-sandbox, if you trust every file."
+        ) from error
     report = grade_class(
         group,
         source,
         out,
-        Unconfined() if arguments.no_sandbox else Sandbox(private),
+        confinement,
         seconds=seconds,
         jobs=arguments.jobs,
         one_per=arguments.one_per,

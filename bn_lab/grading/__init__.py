@@ -1,8 +1,8 @@
 """Checking answers to the book's exercises.
 
 `sets` reads the exercises' notebooks, and `specs` holds their inputs, right answers and known
-mistakes. `running` runs a learner's code, `judging` scores what it returned, and `feedback` explains
-the score. Running and judging are apart so that, in `classroom`, they can be in two processes.
+mistakes. `running` runs a learner's code, `judging` scores what it returned, and `feedback`
+explains it. Running and judging are apart so that, in `classroom`, they can be in two processes.
 """
 
 import os

@@ -47,6 +47,10 @@ def numbers_in(value: Any) -> NDArray | None:
     return array if array.dtype.kind in "fiub" else None
 
 
+def is_nan(value: Any) -> bool:
+    return (array := numbers_in(value)) is not None and bool(np.isnan(array).all())
+
+
 def agree(found: Any, right: Any, tolerance: float) -> bool:
     """Whether the values are the same, whatever their format and their axes of length 1."""
     ours, theirs = numbers_in(found), numbers_in(right)

@@ -14,12 +14,18 @@ from bn_lab.grading.judging import Exam
 from bn_lab.grading.results import Result
 from bn_lab.grading.running.attempts import Attempt
 from bn_lab.grading.running.clock import Clock
+from bn_lab.grading.running.magics import needs_shell
 from bn_lab.grading.running.notebook import Cell, Notebook
 from bn_lab.grading.scoreboard import Scoreboard
 
 # One Python serves every answer on a page and their judge, and a slip like np.mean = … would stay.
 _SHARED_MODULES = (builtins, math, np, np.linalg, np.random)
 Names = list[dict[str, object]]
+
+
+def needs_ipython(source: str) -> bool:
+    """The page fetches it only then."""
+    return "IPython" in source or needs_shell(source)
 
 
 def check_source(name: str, source: str) -> str:

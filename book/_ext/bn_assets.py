@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 from sphinx.application import Sphinx
@@ -17,6 +18,11 @@ _PYODIDE = (
     "python_stdlib.zip",
     "*-lock.json",
 )
+# IPython, and what it needs in order to run magics.
+_IPYTHON = (
+    "ipython", "traitlets", "pygments", "ipython_pygments_lexers", "stack_data", "executing",
+    "asttokens", "pure_eval", "prompt_toolkit", "wcwidth", "typing_extensions",
+)  # fmt: skip
 
 
 def write_assets(app: Sphinx, error: Exception | None) -> None:
@@ -31,6 +37,10 @@ def write_assets(app: Sphinx, error: Exception | None) -> None:
     with zipfile.ZipFile(python / "bn_lab.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for path, name in numpy_tier():
             archive.write(path, name)
+    with zipfile.ZipFile(python / "ipython.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in (file for name in _IPYTHON for file in metadata.files(name) or ()):
+            if not {"..", "__pycache__"} & set(file.parts):
+                archive.write(str(file.locate()), str(file))
     (python / "packages.json").write_text(json.dumps({"numpy": wheel}))
 
     # Every page would load these 1.4 MB, to draw icons that the theme also has as a font.

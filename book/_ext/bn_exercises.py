@@ -5,7 +5,6 @@ from html import escape
 from docutils import nodes
 from sphinx.util.docutils import SphinxDirective
 
-
 from bn_lab.grading.sets import PRELUDE, Exercise, find_set
 
 

@@ -3,25 +3,29 @@ import { loadPyodide } from "./python/pyodide.mjs";
 
 const HOME = new URL("python/", import.meta.url);
 const fetched = (name) => fetch(new URL(name, HOME));
+const archive = (name) => fetched(name).then((response) => response.arrayBuffer());
 
 async function load() {
-  const [python, { numpy }, archive] = await Promise.all([
+  const [python, { numpy }, grader] = await Promise.all([
     loadPyodide({ indexURL: HOME.href }),
     fetched("packages.json").then((response) => response.json()),
-    fetched("bn_lab.zip").then((response) => response.arrayBuffer()),
+    archive("bn_lab.zip"),
   ]);
   await python.loadPackage(new URL(numpy, HOME).href);
-  python.unpackArchive(archive, "zip");
-  python.pyimport("bn_lab.grading.judging");
-  return python.pyimport("bn_lab.grading.page").check_source;
+  python.unpackArchive(grader, "zip");
+  return { python, page: python.pyimport("bn_lab.grading.page") };
 }
 
 const loading = load();
+let loadingIPython;
 onmessage = async ({ data: { name, code } }) => {
   try {
-    const checkSource = await loading;
+    const { python, page } = await loading;
+    if (page.needs_ipython(code)) {
+      await (loadingIPython ??= archive("ipython.zip").then((zip) => python.unpackArchive(zip, "zip")));
+    }
     postMessage({ running: true });
-    postMessage(JSON.parse(checkSource(name, code)));
+    postMessage(JSON.parse(page.check_source(name, code)));
   } catch (error) {
     postMessage({ failure: String(error) });
   }

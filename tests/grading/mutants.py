@@ -13,7 +13,8 @@ _OPERATORS = {
     ast.NotEq: [ast.Eq, ast.Lt, ast.Gt], ast.In: [ast.NotIn], ast.NotIn: [ast.In],
 }  # fmt: skip
 _NAMES = {
-    "any": ["all"], "all": ["any"], "mean": ["sum"], "sum": ["mean"], "var": ["std"], "std": ["var"],
+    "any": ["all"], "all": ["any"], "mean": ["sum"], "sum": ["mean"], "var": ["std"],
+    "std": ["var"],
     "ceil": ["floor", "round"], "floor": ["ceil"], "rint": ["floor", "trunc"], "sqrt": ["abs"],
     "min": ["max"], "max": ["min"], "prod": ["sum"], "isfinite": ["isreal"], "arctan": ["arcsin"],
     "float64": ["float32"], "float16": ["float32"], "reversed": ["list"], "unique": ["sort"],

@@ -2,6 +2,9 @@
 
 import json
 
+from bn_lab.grading.classroom.supervisor import grade_work
+from bn_lab.grading.classroom.work import read_work
+from bn_lab.grading.judging import SECONDS, Exam
 from bn_lab.grading.sets import find_set
 
 GROUP = find_set("computes")
@@ -104,3 +107,16 @@ WRONG_ONES = {
     "wrong and loud": ([means("print(x)", "np.mean([])", "return x.mean(0)")], 0.25),
     "blank": ([BLANK], 0),
 }
+ORDINARY = {name: (cells, 1) for name, cells in RIGHT.items()} | WRONG_ONES
+IN_AN_EDITOR = {
+    name: (cells[0] if cells[0].startswith(("%%", ">>>")) else f"{SETUP}\n{cells[0]}", score)
+    for name, (cells, score) in ORDINARY.items()
+    if len(cells) == 1
+}
+
+
+def grade(text, confinement, name="work.ipynb", seed=None, seconds=SECONDS):
+    work = read_work(name, text if isinstance(text, bytes) else text.encode(), {})
+    return grade_work(
+        work, [Exam(each.name, seed, seconds) for each in GROUP.exercises], confinement
+    )

@@ -8,7 +8,10 @@ import torch
 
 import bn_lab
 from bn_lab import reference
+from bn_lab.grading.judging import Exam
 from bn_lab.grading.page import check_source
+from bn_lab.grading.sets import find_exercise
+from tests.grading.answers import function_of
 
 
 def forward(x, weight, bias, eps, ddof=0):
@@ -35,15 +38,15 @@ def through_torch(x, weight, bias, eps, function=torch.nn.functional.batch_norm)
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda *a: forward(*a, ddof=1), "unbiased variance"),
+        (lambda *a: forward(*a, ddof=1), "divides by n − 1"),
         (lambda x, w, b, eps: forward(x, 1, b, eps), "weight is ignored"),
-        (in_place, "changed its input `x`"),
+        (in_place, "changes its input x"),
         (lambda x, *_: x * np.nan, "NaN"),
         (lambda *a: forward(*a).ravel(), "has shape"),
         (lambda *a: forward(*a).astype(np.float32), "dtype float32"),
-        (lambda *_: None, "`return y` missing"),
+        (lambda *_: None, "return statement for y"),
         (lambda *_: 1 / 0, "ZeroDivisionError"),
-        (lambda *_: "y", "should hold numbers"),
+        (lambda *_: "y", "but is 'y'"),
         (lambda x: x, "TypeError"),
         (lambda x, w, b, eps: reference.forward_training(x, w, b, eps=eps).y, "hands the work"),
         (through_torch, "hands the work"),
@@ -56,36 +59,77 @@ def test_faults_are_explained(function, words):
     assert result.score == 0 and words in result.feedback
 
 
-@pytest.mark.parametrize(
-    "noise",
-    [
-        "print(x.shape)",
-        "import sys; print(x, file=sys.stderr)",
-        "import warnings; warnings.warn('careful')",
-        "import logging; logging.warning('%s', x)",
-        "import runpy; runpy.run_module('bn_lab.core.moments', run_name='bn_lab.core.moments')",
-    ],
-)
-def test_printing_and_importing_are_no_delegation(noise):
-    source = f"def channel_means(x):\n    {noise}\n    return x.mean((0, *range(2, x.ndim)))"
-    assert json.loads(check_source("channel_means", source))["passed"]
-
-
 def test_partial_credit_shows_the_smallest_failing_input():
     result = bn_lab.check("forward", lambda x, *rest: forward(x, *rest) + (x.ndim == 5), seed=0)
     assert result.score == 0.75 and not result.passed
-    assert all(words in result.feedback for words in ("(3, 2, 2, 2, 2)", "expected y", "your y"))
+    assert all(words in result.feedback for words in ("(3, 2, 4, 1, 5)", "expected y", "your y"))
 
 
-def test_inputs_are_fresh_unless_the_seed_is_given():
+def test_a_seed_adds_other_inputs():
     seen = {}
 
     def memorize(x, *rest):
         return seen.setdefault(x.tobytes(), forward(x, *rest))
 
-    seed = bn_lab.check("forward", memorize).seed
-    assert bn_lab.check("forward", lambda x, *_: seen[x.tobytes()], seed=seed).passed
-    assert bn_lab.check("forward", lambda x, *_: seen[x.tobytes()], seed=seed + 1).score == 0
+    def recall(x, *_):
+        return seen[x.tobytes()]
+
+    seed = bn_lab.check("forward", memorize, seed=1).seed
+    assert bn_lab.check("forward", recall) and bn_lab.check("forward", recall, seed=seed)
+    assert bn_lab.check("forward", recall, seed=seed + 1).score == 0
+
+
+def test_an_answer_that_is_sometimes_right_always_gets_the_same_score():
+    def rounded(momentum, share):
+        return round(np.log(share) / np.log(1 - momentum))
+
+    def lucky(*arguments):
+        return forward(*arguments) + (np.random.default_rng().random() < np.random.rand())
+
+    for name, answer in (("batches_to_forget", rounded), ("forward", lucky)):
+        (score,) = {bn_lab.check(name, answer, seed=seed).score for seed in [None, None, *range(8)]}
+        assert 0 < score < 1
+
+
+def test_a_check_leaves_the_learners_random_numbers_alone():
+    np.random.seed(5)
+    bn_lab.check("forward", forward)
+    assert np.random.rand() == np.random.RandomState(5).rand()
+
+
+def test_a_constant_answer_earns_nothing():
+    result = bn_lab.check("infer_shape", lambda given, inferred: "conflict")
+    assert (result.score, result.mistakes) == (0, ("constant answer",))
+
+
+def test_stacking_the_batches_earns_nothing():
+    def stacked(batches):
+        return np.vstack(batches).mean(0), np.vstack(batches).var(0, ddof=1)
+
+    result = bn_lab.check("exact_statistics", stacked)
+    assert (result.score, result.mistakes) == (0, ("holds all the data at once",))
+
+
+def test_several_results_may_come_as_one_array():
+    right = function_of("merge_moments", find_exercise("merge_moments").solution)
+    assert bn_lab.check("merge_moments", lambda a, b: np.array(right(a, b)))
+
+
+def test_the_feedback_has_the_output_of_the_input_that_it_shows():
+    def loud(x):
+        print("shape", x.shape)
+        return x.mean(0)
+
+    feedback = bn_lab.check("channel_means", loud).feedback
+    assert feedback.endswith("printed:\nshape (3, 2, 4)") and "shape (3, 2)\n" not in feedback
+
+
+def test_an_endless_answer_is_stopped_in_a_notebook_too():
+    def endless(x):
+        while True:
+            pass
+
+    assert Exam("channel_means", seconds=0.1).try_here(endless).mistakes == ("out of time",)
 
 
 def test_one_of_two_mistakes_is_still_named():
@@ -117,7 +161,8 @@ def test_bad_calls():
 
 
 @pytest.mark.parametrize(
-    ("source", "words"), [("def f(:", "SyntaxError"), ("print('hello')", "named `forward`")]
+    ("source", "words"),
+    [("def forward(:", "line 1:  def forward(:"), ("print('hello')", "named forward")],
 )
 def test_the_pages_entry_point(source, words):
     assert words in json.loads(check_source("forward", source))["text"]

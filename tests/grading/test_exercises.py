@@ -14,9 +14,11 @@ import nbformat
 import numpy as np
 import pytest
 
+from bn_lab import bugs
 from bn_lab.grading.feedback.slips import Slip
 from bn_lab.grading.judging import Exam, Round
-from bn_lab.grading.running.attempts import Attempt
+from bn_lab.grading.running.attempts import Attempt, attempt_rounds
+from bn_lab.grading.running.clock import Clock
 from bn_lab.grading.running.values import arrays_in, plain
 from bn_lab.grading.sets import exercise_sets, exercises, set_of
 from tests.grading.answers import function_of, in_page
@@ -65,10 +67,13 @@ def test_the_blank_fails(exercise):
 
 
 def survives(name, source):
+    common = Round(name, 0)
     try:
-        return Exam(name, seconds=0.3).try_here(function_of(name, source)).passed
+        answer = function_of(name, source)
     except SyntaxError:
         return False
+    (attempts,) = attempt_rounds(answer, [common.inputs], 4 if common.needs else 0.3, Clock())
+    return not attempts[-1].out_of_time and common.score(attempts) == 1
 
 
 def survives_apart(name, source):
@@ -107,6 +112,7 @@ def test_each_slip_is_told_by_its_own_words(exercise):
             untold[message] = verdict.feedback.partition("\n")[0]
     # A shared step may offer a slip that comes to the same as another in this exercise.
     shared = Path(find_spec("bn_lab.grading.specs.steps").origin).read_text("utf-8")
+    shared += "".join(bug.cause for bug in bugs.CATALOG.values() if f'"{bug.name}"' in shared)
     assert {told: instead for told, instead in untold.items() if told[:40] not in shared} == {}
 
 

@@ -12,21 +12,18 @@ from pathlib import Path
 import pytest
 
 from bn_lab.cli import main
-from bn_lab.grading.sets import PRELUDE
 from tests.grading.notebooks import (
     FORWARD,
     GROUP,
     HELPERS,
-    RIGHT,
+    IN_AN_EDITOR,
+    ORDINARY,
     RIGHT_BESIDE_TROUBLE,
     SUMS,
-    WRONG_ONES,
     around,
 )
 
-ORDINARY = {name: (cells, 1) for name, cells in RIGHT.items()} | WRONG_ONES
 ALL = ORDINARY | {name: (cells, 1) for name, cells in RIGHT_BESIDE_TROUBLE.items()}
-ONE_CELL = {name: (cells[0], score) for name, (cells, score) in ORDINARY.items() if len(cells) == 1}
 SCRIPTS = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -48,13 +45,11 @@ def test_the_page():
         "found = [json.loads(check_source('channel_means', s)) for s in json.load(sys.stdin)]\n"
         "print(json.dumps([each['score'] for each in found]))"
     )
-    sources = json.dumps(
-        [f"{PRELUDE}import bn_lab\n" * (s[0] not in "%>") + s for s, _ in ONE_CELL.values()]
-    )
+    sources = json.dumps([source for source, _ in IN_AN_EDITOR.values()])
     done = subprocess.run(
         [sys.executable, "-c", code], input=sources, text=True, capture_output=True
     )
-    assert dict(zip(ONE_CELL, json.loads(done.stdout), strict=True)) == scores(ONE_CELL)
+    assert dict(zip(IN_AN_EDITOR, json.loads(done.stdout), strict=True)) == scores(IN_AN_EDITOR)
 
 
 def test_a_live_notebook():
@@ -71,11 +66,11 @@ def test_a_live_notebook():
         "makes warnings errors",
     ]
     check = "import bn_lab; bn_lab.check('channel_means').points()"
-    sources = [text for name in names for text in (PRELUDE + ONE_CELL[name][0], check)]
+    sources = [text for name in names for text in (IN_AN_EDITOR[name][0], check)]
     live = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     NotebookClient(live).execute()
     for name, cell in zip(names, live.cells[1::2], strict=True):
-        assert float(cell.outputs[-1].data["text/plain"]) == ONE_CELL[name][1], name
+        assert float(cell.outputs[-1].data["text/plain"]) == IN_AN_EDITOR[name][1], name
         assert all(output.get("name") != "stderr" for output in cell.outputs), name
 
 

@@ -2,6 +2,7 @@ from playwright.sync_api import expect
 
 from bn_lab.grading.sets import PRELUDE, exercise_sets, exercises
 from bn_lab.notebooks import chapter_paths
+from tests.grading.notebooks import IN_AN_EDITOR
 
 expect.set_options(timeout=90_000)
 
@@ -31,10 +32,10 @@ def test_wrong_endless_and_right_answers_and_a_reload(page, site):
     expect(editor.locator(".bn-passed")).to_be_visible()
 
 
-def test_every_numpy_solution_passes_in_the_browser(page, site):
+def checked(page, site, answers):
+    """The results for (name, code) pairs, one after another in the same Python."""
     page.goto(site + "book/index.html")
-    answers = [[e.name, PRELUDE + e.solution] for e in exercises().values() if not e.needs]
-    results = page.evaluate(
+    return page.evaluate(
         """async (answers) => {
             const worker = new Worker("../_static/python-worker.mjs", { type: "module" });
             const results = [];
@@ -48,7 +49,20 @@ def test_every_numpy_solution_passes_in_the_browser(page, site):
         }""",
         answers,
     )
-    assert [result for result in results if not result.get("passed")] == []
+
+
+def test_every_numpy_solution_passes_in_the_browser(page, site):
+    answers = [[e.name, PRELUDE + e.solution] for e in exercises().values() if not e.needs]
+    assert [result for result in checked(page, site, answers) if not result.get("passed")] == []
+
+
+def test_the_browser_gives_the_scores_of_every_other_route(page, site):
+    stacks = "def exact_statistics(b): return np.vstack(b).mean(0), np.vstack(b).var(0, ddof=1)"
+    answers = [["channel_means", code] for code, _ in IN_AN_EDITOR.values()]
+    *results, stacked = checked(page, site, [*answers, ["exact_statistics", PRELUDE + stacks]])
+    for (name, (_, score)), result in zip(IN_AN_EDITOR.items(), results, strict=True):
+        assert result.get("score") == score, (name, result)
+    assert stacked["score"] == 0
 
 
 def test_each_chapter_shows_its_exercises(page, site):

@@ -1,8 +1,11 @@
-"""Grading files that students hand in.
+"""Grading files that students hand in. Student code never runs in the process that scores it.
 
-`submissions` reads a file's cells without running them. `supervisor` starts `worker`, inside a
-`sandbox` where there is one; the worker loads each answer (`statements`, `extraction`) and sends
-back what it returned (`wire`). The supervisor scores that, in a process that never runs student
-code. `course` does so for a folder, `reports` writes the results, and `exports` serves
-other graders.
+One file: `work` reads it, and `supervisor` runs it in a `worker`, inside a `sandbox` and under a
+`watchdog`. They talk over the `wire`.
+
+A class: `course` leads. `submissions` finds each student's files (`archives`, `owners`, `sites`),
+`marking` grades one student, and `store` keeps the grades. `sheet`, `reports` and `gradebooks`
+write them out.
+
+Other graders: `exports` writes the sets for them, and `nbgrader` and `gradescope` run inside them.
 """

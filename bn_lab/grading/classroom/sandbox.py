@@ -159,7 +159,7 @@ def _scratch() -> Iterator[str]:
 
 def _environment(home: str, package: Path = _PACKAGE) -> dict[str, str]:
     path = os.pathsep.join(map(str, [package.parent, *_libraries()]))
-    folders = {"HOME": home, "TMPDIR": home, "MPLCONFIGDIR": os.path.join(home, "matplotlib")}
+    folders = {"HOME": home, "TMPDIR": home, "MPLCONFIGDIR": f"{home}/matplotlib"}
     return _SETTINGS | folders | {"PYTHONPATH": path}
 
 

@@ -101,7 +101,7 @@ def _notebook_cells(data: bytes) -> list[Cell]:
             if entry.get("cell_type") not in ("markdown", "raw"):
                 cells.append(Cell(f"cell {number}", source))
             elif "```" not in source and re.search(r"^def \w+\(", source, re.MULTILINE):
-                # One stray key turns a code cell into text. It goes first, so real code overrides it.
+                # One stray key turns a code cell into text. It goes first, so real code wins.
                 cells.insert(0, Cell(f"cell {number}", source))
     return cells
 

@@ -40,7 +40,7 @@ class _Supervisor:
         return self.ask("inputs", exercise)
 
     def judge(self, exercise: str, rounds: list[list[Attempt]] | None) -> Result:
-        fields = rounds and [list(map(vars, attempts)) for attempts in rounds]
+        fields = None if rounds is None else [[vars(one) for one in each] for each in rounds]
         return Result(**self.ask("judge", exercise, fields))
 
     def note(self, problem: Problem) -> None:

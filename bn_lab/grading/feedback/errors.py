@@ -10,24 +10,37 @@ _ADVICE = {
     r"name '(math|numpy|numba|torch|itertools|functools)' is not defined": (
         "{0} is used, but not imported under that name. Start with: import {0}"
     ),
-    r"name '(sqrt|log|exp|ceil|floor|mean|var|std|prod|arctan|zeros|float32|float64)' is not defined": (
+    r"name '(sqrt|log|exp|ceil|floor|prod|arctan|zeros|float32|float64)' is not defined": (
+        "{0} is not built into Python. Write np.{0}."
+    ),
+    r"name '(mean|var|std)' is not defined[^\n]*\n.*[^.\w]\1\(": (
         "{0} is not built into Python. Write np.{0}."
     ),
     r"name '(\w+)' is not defined": (
         "{0} is neither an argument nor defined before this line. Check its spelling against the "
         "def line."
     ),
-    r"local variable '(\w+)'": "{0} is used before it is given a value. Set it above the loop or if.",
+    r"local variable '(\w+)'": (
+        "{0} is used before it is given a value. Set it above the loop or if."
+    ),
     r"No module named '([\w.]+)'": "The package {0} is not installed here. NumPy is enough.",
     r"^EOFError": "An answer takes its values from its arguments. Nobody is there to type them.",
     r"^RecursionError": "The function calls itself without end.",
     r"\w+\(\) (?:takes|missing) .*argument[^\n]*$": (
         "The def line must keep the arguments that it was handed out with, in their order."
     ),
+    r"(\w+)\(\) (?:takes|missing|got multiple)": (
+        "{0} is called with too few or too many arguments. Several axes or sizes go into one tuple."
+    ),
+    r"as a data type\n.*(?:mean|var|std|sum)\(": (
+        "Several axes go into one tuple, as in axis=(0, 2)."
+    ),
     r"keyword argument '(dim|keepdim|unbiased|correction)'": (
         "{0} is PyTorch's word. NumPy's are axis, keepdims and ddof."
     ),
-    r"unexpected keyword argument '(\w+)'": "That function has no argument {0}. Check its spelling.",
+    r"unexpected keyword argument '(\w+)'": (
+        "That function has no argument {0}. Check its spelling."
+    ),
     r"'numpy.ndarray' object has no attribute '(\w+)'": (
         "A NumPy array has no method {0}. Many operations are functions, such as np.sqrt(a), and "
         "PyTorch's methods do not exist here."
@@ -40,7 +53,9 @@ _ADVICE = {
         "Round brackets call a function, and this is none. shape, size and ndim take no brackets, "
         "indices take square ones, and a product needs its *."
     ),
-    r"'(?:builtin_function_or_)?method'": "A method is used without its brackets, so it is never called.",
+    r"'(?:builtin_function_or_)?method'": (
+        "A method is used without its brackets, so it is never called."
+    ),
     r"'(list|range|generator)' object cannot be interpreted as an integer": (
         "Several axes or sizes must be given as one flat tuple, and this is a {0}."
     ),
@@ -48,10 +63,12 @@ _ADVICE = {
         "A tuple stands where one number belongs. To put its items into another tuple, write * "
         "before it."
     ),
-    r"float\d*' object cannot be interpreted as an integer|indices must be integers|only integers": (
+    r"float\d*' object cannot be interpreted|indices must be integers|only integers": (
         "A size or an index must be an int. / always gives a float, and // does not."
     ),
-    r"Cannot interpret '\d+' as a data type": "A shape goes in brackets of its own: np.zeros((2, 3)).",
+    r"Cannot interpret '\d+' as a data type": (
+        "A shape goes in brackets of its own: np.zeros((2, 3))."
+    ),
     r"'tuple' object does not support item assignment": "A tuple cannot be changed. Build a list.",
     r"can only concatenate": "A list and a tuple, or a number and either, cannot be joined with +.",
     r"bitwise_xor|for \^": "In Python ^ is no power. Write ** instead.",
@@ -59,7 +76,7 @@ _ADVICE = {
         "That is arithmetic on a list or a tuple. Take its items out, or make it an array."
     ),
     r"unsupported operand.*NoneType|'NoneType' object": (
-        "A value is None. Methods such as append and sort, and functions without a return, give None."
+        "A value is None, as append, sort and a function without a return give."
     ),
     r"ufunc '(?:invert|bitwise_\w+)'|for [&|]": (
         "& and | bind tighter than == and <, and need Booleans. Put each comparison in brackets."
@@ -78,7 +95,7 @@ _ADVICE = {
         "The number of names on the left differs from the number of values on the right. If that "
         "is a shape, the rank is not always the same."
     ),
-    r"cannot unpack non-iterable|object is not (?:iterable|subscriptable)|index to scalar|has no len": (
+    r"cannot unpack non-iterable|not (?:iterable|subscriptable)|index to scalar|has no len": (
         "A single number is used as if it held several. To count up to it, write range(n)."
     ),
     r"AxisError|axes don't match|too many indices|tuple index out of range": (
@@ -108,8 +125,12 @@ _ADVICE = {
     r"must match exactly|same number of dimensions|must have the same shape": (
         "Arrays that are joined must have the same shape on all other axes."
     ),
-    r"Cannot cast ufunc": "Arithmetic in place cannot turn integers into floats. Start from floats.",
-    r"^ZeroDivisionError": "You divide by zero. Does a count start at 0 where it should start at 1?",
+    r"Cannot cast ufunc": (
+        "Arithmetic in place cannot turn integers into floats. Start from floats."
+    ),
+    r"^ZeroDivisionError": (
+        "You divide by zero. Does a count start at 0 where it should start at 1?"
+    ),
     r"math domain error|expected a positive input": (
         "You take the root or the logarithm of a number that is not positive."
     ),

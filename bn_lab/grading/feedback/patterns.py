@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bn_lab.grading.comparing import agree, numbers_in
 from bn_lab.grading.running.attempts import Arguments
 
+_SEVERAL = "Return {} alone, as one array or number. You return several things together."
 _ROUNDED_DIGITS = range(1, 7)
 _NEARLY = 1e-4  # what float32 loses, with room to spare
 
@@ -21,6 +22,13 @@ class Miss(NamedTuple):
     right: dict[str, Any]  # every output, by name
 
 
+def swap_in(name: str, misses: Sequence[Miss], tolerance: float) -> str | None:
+    for other in (names := list(misses[0].right)):
+        if other != name and all(agree(m.found, m.right[other], tolerance) for m in misses):
+            return f"You return {other} in the place of {name}. The order is {', '.join(names)}."
+    return None
+
+
 def pattern_in(name: str, misses: Sequence[Miss], tolerance: float) -> str | None:
     """What all the misses of one output have in common."""
 
@@ -29,10 +37,8 @@ def pattern_in(name: str, misses: Sequence[Miss], tolerance: float) -> str | Non
 
     if always(lambda miss: miss.right[name]):
         return _wrong_form(name, misses[0])
-    for other in misses[0].right:
-        if always(lambda miss, other=other: miss.right[other]):  # type: ignore[misc]
-            order = ", ".join(misses[0].right)
-            return f"You return {other} in the place of {name}. The order is {order}."
+    if swap := swap_in(name, misses, tolerance):
+        return swap
     for argument in misses[0].arguments:
         if always(lambda miss, argument=argument: miss.arguments[argument]):  # type: ignore[misc]
             return f"What you return as {name} is the argument {argument}, unchanged."
@@ -45,6 +51,10 @@ def pattern_in(name: str, misses: Sequence[Miss], tolerance: float) -> str | Non
     ]
     if len(pairs) < len(misses):
         return _not_numbers(name, misses[0])
+    if isinstance(misses[0].found, tuple) and pairs[0][0].shape[1:] == pairs[0][1].shape:
+        return _SEVERAL.format(name)
+    if np.asarray(misses[0].right[name]).dtype == bool:
+        return None  # a wrong truth value is always the opposite of the right one
     with np.errstate(all="ignore"):
         for message, holds in _relations(name, *pairs[0], len(pairs), tolerance):
             if all(holds(*pair) for pair in pairs):
@@ -68,7 +78,7 @@ def _not_numbers(name: str, miss: Miss) -> str | None:
     if numbers_in(miss.right[name]) is None or numbers_in(miss.found) is not None:
         return None
     if isinstance(miss.found, tuple | list):
-        return f"Return {name} alone, as one array or number. You return several things together."
+        return _SEVERAL.format(name)
     if "function" in str(miss.found) or "method" in str(miss.found):
         return "You return a function without calling it. Are its brackets missing?"
     return None
@@ -135,7 +145,8 @@ def _relations(
         rounded = is_(lambda right, digits=digits: right.round(digits))  # type: ignore[misc]
         yield f"{name} is rounded to {digits} decimals. Return all its digits.", rounded
     yield f"{name} is all zeros. Is the result never stored in it?", is_(np.zeros_like)
-    if first.size == first_right.size and count * first.size > 2:
+    comparable = first.size == first_right.size and np.isfinite(first).all() and first_right.any()
+    if comparable and count * first.size > 2:
         largest = np.abs(first_right).argmax()
         factor = first.flat[largest] / first_right.flat[largest]
         offset = first.flat[largest] - first_right.flat[largest]

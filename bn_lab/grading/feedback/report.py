@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bn_lab.grading.comparing import Difference, compare, split
+from bn_lab.grading.comparing import Difference, compare, is_nan, split
 from bn_lab.grading.feedback.errors import advice_on
-from bn_lab.grading.feedback.patterns import Miss, pattern_in
+from bn_lab.grading.feedback.patterns import Miss, pattern_in, swap_in
 from bn_lab.grading.feedback.showing import show
 from bn_lab.grading.feedback.slips import SlipFinder
 from bn_lab.grading.running.attempts import Arguments, Attempt
@@ -33,7 +33,12 @@ class Reporter:
         labels = named or [fault.kind]
         if changer := next((each for each in attempts if each.changed), None):
             named, labels = [*named, _on_changing(changer)], [*labels, CHANGES_INPUT]
-        lines = [*named, *self._on_errors(attempts, first), fault.text]
+        on_errors = list(self._on_errors(attempts, first))
+        lines = (
+            [*on_errors, fault.text, *named]
+            if attempts[first].error
+            else [*named, fault.text, *on_errors]
+        )
         lines += [f"\nWrong on {len(failed)} of {len(faults)} inputs. The smallest:"]
         lines += self.example(first, attempts[first])
         return "\n".join(filter(None, lines)), tuple(dict.fromkeys(labels))
@@ -55,28 +60,35 @@ class Reporter:
         names, tolerance = self._spec.returns, self._spec.tolerance
         outputs = {i: split(each.value, names, self._right[i]) for i, each in enumerate(attempts)}
         returned = {i: found for i, found in outputs.items() if not isinstance(found, Difference)}
-        if slips := self.finder.find(returned):
-            return list(slips)
-        # A mistake whose numbers cannot be reproduced may hide another on some of the inputs.
-        for holds in self._spec.only_when.values():
-            others = {i: found for i, found in returned.items() if not holds(self._inputs[i])}
-            if len(others) < len(returned) and (slips := self.finder.find(others)):
-                return list(slips)
-        patterns = []
-        for output, name in enumerate(names):
-            misses = [
+        misses = {
+            output: [
                 Miss(self._inputs[i], found[output], dict(zip(names, self._right[i], strict=True)))
                 for i, found in returned.items()
                 if compare(name, found[output], self._right[i][output], tolerance)
             ]
-            patterns += [pattern_in(name, misses, tolerance)] if misses else []
-        wrong = [index for index, fault in failed.items() if fault.kind != CHANGES_INPUT]
-        circumstances = [
-            message
-            for message, holds in self._spec.only_when.items()
-            if wrong and all(holds(self._inputs[index]) for index in wrong)
-        ]
-        return [*circumstances[:1], *filter(None, patterns)]
+            for output, name in enumerate(names)
+        }
+        misses = {output: each for output, each in misses.items() if each}
+        swaps = [swap_in(names[output], each, tolerance) for output, each in misses.items()]
+        slips = self.finder.find(returned, alone=all(swaps))
+        is_one_slip = slips.keys() == misses.keys() and len(set(slips.values())) == 1
+        if swaps and all(swaps) and not is_one_slip:
+            return list(filter(None, swaps[:1]))
+        # A mistake whose numbers cannot be reproduced may hide another on some of the inputs.
+        for holds in self._spec.only_when.values():
+            others = {i: found for i, found in returned.items() if not holds(self._inputs[i])}
+            slips = slips or self.finder.find(others, alone=True)
+        named = [message for output in sorted(slips) for message in slips[output]]
+        values = [miss.found for each in misses.values() for miss in each]
+        if len(failed) == len(attempts) and all(map(is_nan, values)):  # which says little
+            named, slips = [f"One possible cause: {message}" for message in named], {}
+        if not named:
+            wrong = [self._inputs[i] for i, fault in failed.items() if fault.kind != CHANGES_INPUT]
+            fitting = self._spec.only_when.items() if wrong else ()
+            named += [message for message, holds in fitting if all(map(holds, wrong))][:1]
+        for output in misses.keys() - slips.keys():
+            named += filter(None, [pattern_in(names[output], misses[output], tolerance)])
+        return list(dict.fromkeys(named))
 
     def _on_errors(self, attempts: Sequence[Attempt], shown: int) -> Iterator[str]:
         """Advice on the first exception, which is quoted too unless its input is the one shown."""

@@ -14,7 +14,8 @@ def show(value: Any, indent: int = 0, digits: int = 6) -> str:
 def _text(value: Any, digits: int) -> str:
     if isinstance(value, np.ndarray) and value.ndim:
         body = np.array2string(
-            value, _LINE_WIDTH, digits - 1, suppress_small=True, separator=", ",
+            value.astype(np.float64) if value.dtype.kind == "f" else value,  # no needless exponents
+            _LINE_WIDTH, digits - 1, suppress_small=True, separator=", ",
             formatter={}, threshold=_MOST_VALUES, edgeitems=2,
         )  # fmt: skip
         lines = "\n".join(filter(None, body.splitlines()))
@@ -28,5 +29,5 @@ def _text(value: Any, digits: int) -> str:
     if any(isinstance(item, np.ndarray) and item.ndim for item in value):
         items = [_text(item, digits) for item in value[:_MOST_ITEMS]]
         return "\n".join(items + [f"… ({len(value)} in all)"] * (len(value) > _MOST_ITEMS))
-    items = ", ".join(_text(item, digits) for item in value[:_MOST_VALUES])
-    return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    inner = ", ".join(_text(item, digits) for item in value[:_MOST_VALUES])
+    return f"[{inner}]" if isinstance(value, list) else f"({inner}{',' * (len(value) == 1)})"

@@ -23,7 +23,7 @@ class Clock:
     """Limits may be nested, and then only the innermost runs down."""
 
     def __init__(self, pulse: Callable[[], None] = lambda: None) -> None:
-        """``pulse`` is called when a limit starts, and while the clock stands still for a library."""
+        """``pulse`` is called as a limit starts, and while the clock stands for a library."""
         self._pulse = pulse
         self._seconds_left: list[float] = []
         self._last_tick = 0.0

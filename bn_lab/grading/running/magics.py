@@ -4,12 +4,14 @@ import re
 from types import ModuleType
 from typing import Any
 
+from bn_lab.grading.running.statements import is_python
+
 # A magic, a shell command, a request for help, a pasted prompt, or a cell that is all indented.
 _SYNTAX = re.compile(r"^\s*([%!?]|>>>|In \[)|=\s*[%!]|\?$|\A\s*^[ \t]+\S", re.MULTILINE)
 
 
-def may_have_magics(source: str) -> bool:
-    return bool(_SYNTAX.search(source))
+def needs_shell(source: str) -> bool:
+    return "get_ipython" in source or (bool(_SYNTAX.search(source)) and not is_python(source))
 
 
 def shell_for(module: ModuleType) -> Any:

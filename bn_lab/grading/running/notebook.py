@@ -18,7 +18,7 @@ from bn_lab.grading.running import magics
 from bn_lab.grading.running.attempts import Answer, Arguments, Attempt, attempt_rounds
 from bn_lab.grading.running.clock import Clock, OutOfTime
 from bn_lab.grading.running.frames import describe_error
-from bn_lab.grading.running.statements import Damage, is_python, statements_of
+from bn_lab.grading.running.statements import Damage, statements_of
 from bn_lab.grading.running.surroundings import captured, replaced, same_luck, unattended
 
 NOT_ATTEMPTED, OUT_OF_TIME = "not attempted", "out of time"
@@ -98,7 +98,7 @@ class Notebook:
 
     def _run_cell(self, cell: Cell, path: Path, seconds: float) -> None:
         source = cell.source
-        if ("get_ipython" in source) or (magics.may_have_magics(source) and not is_python(source)):
+        if magics.needs_shell(source):
             with self._guarded(cell.label, f"{path.stem}, reading", seconds) as begun:
                 if begun:
                     self._shell = self._shell or magics.shell_for(self.module)
