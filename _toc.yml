@@ -40,3 +40,4 @@ parts:
       - file: book/manual/benchmarks
       - file: book/manual/gpu-benchmarks
       - file: book/manual/instructors
+      - file: book/manual/scoring
