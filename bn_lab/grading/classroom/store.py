@@ -24,7 +24,7 @@ from bn_lab.grading.sets import ExerciseSet
 
 FORMAT = 2  # of run.json and the files under results/
 SHEET, SUMMARY = "grades.csv", "summary.html"
-_GRADER = ("grading/**/*.py", "bugs/*.py", "core/*.py", "numerics/*.py", "reference.py")
+_GRADER = ("grading/**/*.py", "bugs/*.py", "checks/*.py", "core/*.py", "reference.py")
 
 
 @contextmanager
