@@ -1,11 +1,13 @@
 """Telling a learner's own code from that of libraries, in stacks and in tracebacks."""
 
 import os
+import re
 import traceback
 from pathlib import Path
 from types import FrameType
 
 _LIBRARIES = (f"{Path(__file__).parents[2]}{os.sep}", f"{Path(os.__file__).parent}{os.sep}")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # Numba writes for a terminal
 _MOST_MESSAGE = 600  # characters
 
 
@@ -41,5 +43,6 @@ def describe_error(error: BaseException) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
     if isinstance(error, MemoryError):
         message = "it asked for more memory than it may have"
+    message = _COLOUR.sub("", str(message))
     text = f"{type(error).__name__}: {message[:_MOST_MESSAGE].strip()}".removesuffix(": ")
     return f"{text}\nat {line}" if (line := own_line(error)) else text

@@ -92,7 +92,8 @@ def sums_in_memory(
 ) -> NDArray:
     samples, channels, positions = shape[0], shape[1], prod(shape[2:])
     channels_last = slip.pick(channels_last, {
-        "channels_last is ignored. In that order, the channel changes with every element.": False,
+        "Channels-last memory is read as if it were in the plain order. In it, the channel "
+        "changes with every element: it lies in the shape (N, ..., C).": False,
         "All memory is read as channels-last, whatever the argument says.": True,
         "The two layouts are swapped.": not channels_last,
     })  # fmt: skip

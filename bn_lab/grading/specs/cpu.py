@@ -184,6 +184,8 @@ def strides_of(shape: tuple[int, ...], order: tuple[int, ...], slip: Slip) -> tu
             [prod(shape[axis + 1 :]) for axis in order],
         "The slowest axis does not get its stride. A range that counts down to 0 must stop at "
         "−1.": [1 if axis == order[0] else in_memory[order.index(axis)] for axis in axes],
+        "The slowest axis keeps a stride of 0. A range that counts down to 0 must stop at −1.":
+            [0 if axis == order[0] else in_memory[order.index(axis)] for axis in axes],
         "Only the fastest axis gets its stride. Is the return inside the loop?":
             [int(axis == order[-1]) for axis in axes],
     })  # fmt: skip

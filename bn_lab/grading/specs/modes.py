@@ -9,7 +9,7 @@ from bn_lab.grading.feedback.slips import Slip
 from bn_lab.grading.running.attempts import Arguments
 from bn_lab.grading.specs import steps
 from bn_lab.grading.specs.inputs import batch
-from bn_lab.grading.specs.spec import cause, exercise
+from bn_lab.grading.specs.spec import exercise
 
 
 @exercise(batch, "y", **steps.ANY_RANK)
@@ -25,7 +25,7 @@ def inference(
     mean, var, weight, bias = (
         steps.lined_up(vector, x, slip) for vector in (running_mean, running_var, weight, bias)
     )
-    if slip(cause("batch_statistics_in_eval")):
+    if slip("You normalize with the batch's statistics. Eval mode must use the running ones."):
         reduce = steps.reducer(x, slip)
         mean, var = reduce(np.mean, x), steps.variance_of(x, reduce, slip)
     else:

@@ -302,8 +302,8 @@ def find_convention(
         "The answer on Bessel's correction is reversed. With it, the variance divides by n − 1, "
         "as ddof=1 does.": not bessel,
         "Bessel's correction is never found. With the right momentum, undo the variance's blend, "
-        "and ask whether what went in is closer to the biased or the unbiased variance: == is too "
-        "strict for floats.": False,
+        "which takes a division by the momentum. Then ask whether what went in is closer to the "
+        "biased or the unbiased variance, and not whether it is equal.": False,
         "Bessel's correction is always found. With the right momentum, undo the variance's blend, "
         "and ask whether what went in is closer to the biased or the unbiased variance: != is too "
         "strict for floats.": True,

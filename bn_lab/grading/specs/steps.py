@@ -27,11 +27,12 @@ ANY_RANK: dict[str, Any] = {
             "A vector with one value for each channel meets the wrong axis. NumPy lines shapes up "
             "from the right, so (C,) meets the last axis, and the channels are on axis 1. Give "
             "each such vector the shape (1, C, 1, ...), with as many axes as x: by keepdims=True "
-            "where you reduce every axis but 1, and by reshape for the arguments."
+            "where you reduce every axis but 1, and by reshape for the arguments. reshape returns "
+            "a new array, so keep its result."
         ),
         r"AxisError|values to unpack|too many indices|axes don't match|tuple index out of": (
-            "Your code expects a fixed number of axes, but x has from 2 to 5. Build the axes and "
-            "shapes from x.ndim."
+            "Your code counts on an axis that is not there. x has from 2 to 5, so build the axes "
+            "and shapes from x.ndim. And each reduction renumbers the axes after its own."
         ),
         r"name '(mean|var|std)' is not defined": (
             "{0} is neither an argument nor defined before this line. Check the names in the def "
