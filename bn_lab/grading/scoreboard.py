@@ -11,6 +11,7 @@ from bn_lab.grading.running.attempts import Arguments, Attempt
 from bn_lab.grading.running.notebook import NOT_ATTEMPTED, Problem
 
 MISSING, SYNTAX_ERROR = "no answer in the file", "syntax error"
+FAILED_DEFINITION = "its def line fails"
 _MOST_PROBLEMS_KEPT, _MOST_PROBLEMS_SHOWN = 200, 3
 _ABSENT_PACKAGE = re.compile(r"No module named '(\w+)")
 
@@ -74,7 +75,9 @@ class Scoreboard:
             text = f"No function named {name} is defined."
             if similar := get_close_matches(name, set(self._functions) - set(self.exams), 1, 0.75):
                 text += f" Answers are found by name: is {similar[0]} meant to be {name}?"
-            result, causes = exam.failure(MISSING, text), list(self._problems)
+            causes = list(self._problems)
+            failed = any(re.search(rf"def {name}\b", each.error) for each in causes)
+            result = exam.failure(FAILED_DEFINITION if failed else MISSING, text)
         elif undefined := re.search(r"name '(\w+)' is not defined", result.feedback):
             # What failed may have been meant to define that name. Others that miss it are no cause.
             causes = [each for each in self._problems if undefined[0] not in each.error]

@@ -42,6 +42,24 @@ RIGHT = {
     "logs": ["import logging\nlogging.basicConfig()\n" + means("logging.error('%s', x)", RETURN)],
     "pauses": ["import time\n" + means("time.sleep(1)", "breakpoint()", RETURN)],
     "imports what is absent": ["import no_such_package, math\n" + means("math.pi", RETURN)],
+    "uses what is absent for show": [
+        "if True:\n    import no_pandas as pd\n    from no_colab.tools import drive\n"
+        "    pd.set_option('a', 1); drive.mount('b')\n    import math\n"
+        f"def channel_means(x: pd.Frame | None):\n    print(pd.Frame(x), math.pi)\n    {RETURN}"
+    ],
+    "has a fallback for what is absent": [
+        "import no_einops\ntry:\n    from no_einops import means\nexcept ImportError:\n"
+        f"    def means(x): {RETURN}\nchannel_means = means"
+    ],
+    "has a helper that imports what is absent": [
+        f"%%writefile own.py\nimport no_pandas\ninput('Press Enter')\n{MEANS}",
+        "from own import channel_means",
+    ],
+    "logs into a new folder": [
+        "!mkdir -p logs\nimport getpass",
+        means("np.save(f'logs/{getpass.getuser()}', x)", RETURN),
+    ],
+    "comes before its decorator": [f"@plain\n{MEANS}", "def plain(function): return function"],
     "imports the reference": [means("from bn_lab import reference", RETURN)],
     "compares outside": [
         MEANS + "\nfrom bn_lab import reference\n"

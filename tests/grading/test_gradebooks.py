@@ -31,7 +31,7 @@ def roster(course, text):
     return f"--roster={write(course.out.parent, {'roster.csv': text}) / 'roster.csv'}"
 
 
-def test_canvas_gets_only_real_grades_and_hand_edits(course):
+def test_canvas_gets_what_the_sheet_says(course):
     files = {"leeann_7_31_a.py": script(1, 0.5), "ngbo_8_32_a.ipynb": "{", "ohkim_9_33_a.pdf": "?"}
     course.grade(files | {"anon_aB3xZ_34_a.py": script(1), "parkjo_10_35_a.py": "pass"})
     course.edit({"ohkim 9": {"total": "2"}})
@@ -40,6 +40,7 @@ def test_canvas_gets_only_real_grades_and_hand_edits(course):
         [*CANVAS_TITLES, "computes"],
         ["Points Possible", "", "", "", "", "3"],
         ["leeann 7", "7", "", "", "", "1.50"],
+        ["ngbo 8", "8", "", "", "", "0.00"],
         ["ohkim 9", "9", "", "", "", "2.00"],
         ["parkjo 10", "10", "", "", "", "0.00"],
     ]
@@ -125,3 +126,27 @@ def test_any_other_list_of_the_class_gains_a_column(course):
         ["smith", "1.00"],
         ["koh", "0.50"],
     ]
+
+
+@pytest.mark.parametrize(
+    "title", ["computes [Total Pts: 12 Score] |7", "computes Points Grade <Numeric MaxPoints:12>"]
+)
+def test_a_maximum_in_the_columns_title_is_scaled_to(course, title):
+    course.grade({"koh.py": script(1, 1)}, roster(course, f"Username,{title}\nkoh,\n"))
+    assert table(course.out / "gradebook.csv") == [["Username", title], ["koh", "8.00"]]
+
+
+def test_a_new_column_is_pointed_out_and_leaves_the_end_of_the_line_last(course):
+    course.grade({"koh.py": script(1)}, roster(course, "Username,End-of-Line Indicator\n#koh,#\n"))
+    assert table(course.out / "gradebook.csv")[1] == ["#koh", "1.00", "#"]
+    assert "--column" in course.under(notes.NEW_COLUMN)
+
+
+def test_an_excused_student_stays_out_of_the_gradebook(course):
+    course.grade({"leeann_7_31_a.py": script(1), "ngbo_8_32_a.py": script(1)})
+    course.edit({"ngbo 8": {"total": "EX"}})
+    for _ in range(2):
+        assert course.grade()["ngbo 8"]["total"] == "EX" and "EX" in course.under(
+            notes.EDIT_IN_DOUBT
+        )
+        assert [line[0] for line in table(course.out / "canvas.csv")[2:]] == ["leeann 7"]

@@ -86,6 +86,8 @@ CLASSES = {
         "work.ipynb": "work",
         "work (1).ipynb": "work (1)",
         "bo.pdf": "bo",
+        "cy.txt": "cy",
+        "di": "di",
         "ann.pdf": None,
         "README.md": None,
         "index.html": None,
@@ -138,6 +140,12 @@ def test_each_file_has_its_owner(tmp_path, name, is_zip):
     found = {str(file.path): each.owner.name for each in submissions for file in each.files}
     assert found | {str(file.path): None for file in nobodys} == CLASSES[name]
     assert len(submissions) == len(set(found.values()))
+
+
+def test_scripts_without_answers_make_no_students_of_a_folder(tmp_path):
+    write(tmp_path, {f"ann/{letter}.py": "pass" for letter in "abcdefghij"})
+    write(tmp_path, {"ann/work.ipynb": notebook(1), "bo/work.ipynb": notebook(1)})
+    assert [*students(tmp_path)] == ["ann", "bo"]
 
 
 def test_doubt_is_told_and_can_be_settled(tmp_path):

@@ -16,10 +16,12 @@ from bn_lab.grading.classroom.supervisor import MachineError, grade_work
 from bn_lab.grading.classroom.work import read_work, sets_in
 from bn_lab.grading.judging import ONLY_KNOWN_INPUTS, Exam
 from bn_lab.grading.sets import find_set
+from tests.grading.classes import table, write
 from tests.grading.notebooks import (
     CHECK,
     FORWARD,
     GROUP,
+    HELPERS,
     MEANS,
     RETURN,
     SETUP,
@@ -67,6 +69,22 @@ def test_a_syntax_error_in_a_script_costs_only_its_function():
 def test_a_script_as_an_editor_saves_it(start, encoding, line_end):
     text = "\n".join([start, SETUP, means("moyenne_é = x", RETURN), FORWARD, SUMS])
     assert all(grade(text.replace("\n", line_end).encode(encoding), Unconfined(), name="a.PY")[0])
+
+
+@pytest.mark.parametrize("use", ["return scipy.stats.tmean(x)", "return x.mean() + scipy.zero"])
+def test_computing_with_an_absent_package_names_it(use):
+    cells = "import no_scipy.stats, no_scipy as scipy", means(use)
+    (result, *_), absent = grade(around(*cells), Unconfined())
+    assert result.score == 0 and absent == ["no_scipy"]
+
+
+def test_a_helper_above_the_notebook(tmp_path):
+    cells = "import sys; sys.path.append('..')", "from helpers import means as channel_means"
+    files = {"ann/helpers.py": HELPERS["helpers.py"], "ann/nb/work.ipynb": around(*cells)}
+    write(tmp_path / "in", files)
+    assert main(["check", str(tmp_path / "in/ann/nb/work.ipynb"), "--set", "1"]) == 0
+    assert main(["grade", "1", f"{tmp_path}/in", "--out", f"{tmp_path}/out", "--no-sandbox"]) == 0
+    assert [row[5] for row in table(tmp_path / "out/grades.csv")] == ["total", "3.00"]
 
 
 def test_a_misspelled_name_is_pointed_out():

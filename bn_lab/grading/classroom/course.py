@@ -63,6 +63,9 @@ def grade_class(
         report = Report(
             group, rows, [*store.doubts], unused, [*books], store.backups, was_interrupted
         )
+        if roster is not None and grade_column(roster, group, column) is None:
+            text = f"it gets a new column, {group.name}; for one of its own, pass --column TITLE"
+            report.notes.append(Note(notes.NEW_COLUMN, text))
         for row in filter(store.was_in_sheet, left_over):
             store.back_up(SHEET)
             kept = f"; {store.backups[SHEET].name} keeps the row" if SHEET in store.backups else ""

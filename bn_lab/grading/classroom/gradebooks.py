@@ -1,4 +1,4 @@
-"""Files that a course site imports. A student without a grade is left out, and gets no 0."""
+"""Files that a course site imports. A student who is not graded yet is left out, and gets no 0."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,10 @@ from bn_lab.grading.sets import ExerciseSet
 # Each importer refuses a file that lacks these.
 _CANVAS_TITLES = ["Student", "ID", "SIS User ID", "SIS Login ID", "Section"]
 _MOODLE_TITLES = ["Identifier", "Full name", "Grade", "Last modified (grade)"]
-_CANVAS_ASSIGNMENT_ID = re.compile(r" \(\d+\)$")
+# What Canvas, Blackboard and Brightspace add to an assignment's title.
+_AFTER_TITLE = re.compile(r" \(\d+\)$| \[Total Pts.*| Points Grade.*")
+_MAXIMUM = re.compile(r"(?:Total Pts: (?:up to )?|MaxPoints:)([\d.]+)")
+_LAST_TITLE = "End-of-Line Indicator"  # Brightspace's, which must stay last
 
 
 def gradebooks(
@@ -50,7 +53,7 @@ def grade_column(roster: Roster, group: ExerciseSet, title: str | None) -> int |
     found = [
         column
         for column, each in enumerate(roster.titles)
-        if wanted & {each.casefold(), _CANVAS_ASSIGNMENT_ID.sub("", each).casefold()}
+        if wanted & {each.casefold(), _AFTER_TITLE.sub("", each).casefold()}
     ]
     if title and len(found) != 1:
         raise ValueError(f"--column must be one of the roster's: {', '.join(roster.titles)}")
@@ -59,12 +62,17 @@ def grade_column(roster: Roster, group: ExerciseSet, title: str | None) -> int |
 
 def _filled_in(roster: Roster, group: ExerciseSet, rows: Sequence[Row], title: str | None) -> str:
     out_of, column = len(group.exercises), grade_column(roster, group, title)
-    points = (column is not None and roster.points[column]) or str(out_of)
+    points = str(out_of)
+    if column is not None:
+        points = roster.points[column] or "".join(_MAXIMUM.findall(roster.titles[column])) or points
     scale = (number_in(points) or out_of) / out_of
 
     def with_cell(line: list[str], cell: str) -> list[str]:
+        if column is None and roster.site == OTHER_SITE:
+            end = len(line) - (roster.titles[-1] == _LAST_TITLE)
+            return [*line[:end], cell, *line[end:]]
         if roster.site == CANVAS or column is None:  # so no other assignment's grades are touched
-            return [*line[: None if roster.site == OTHER_SITE else roster.width], cell]
+            return [*line[: roster.width], cell]
         return [*line[:column], cell, *line[column + 1 :]]
 
     table = [with_cell(roster.titles, group.name if column is None else roster.titles[column])]
@@ -91,4 +99,5 @@ def _matched(roster: Roster, rows: Sequence[Row]) -> dict[int, Row]:
 
 
 def _has_grade(row: Row) -> bool:
-    return row.is_grade or bool(row.edits)
+    is_waiting = any(note.kind == notes.NOT_GRADED for note in row.notes)
+    return not row.words and (bool(row.edits) or not is_waiting)

@@ -15,11 +15,16 @@ from bn_lab.grading.classroom.submissions import Submission
 from bn_lab.grading.classroom.work import UnreadableFileError, Work, answered_in, kind_of, sets_in
 from bn_lab.grading.judging import ONLY_KNOWN_INPUTS, Exam
 from bn_lab.grading.results import Result
-from bn_lab.grading.running.notebook import NOT_ATTEMPTED
+from bn_lab.grading.running.notebook import NOT_ATTEMPTED, OUT_OF_TIME
 from bn_lab.grading.scoreboard import MISSING
 
 UNREADABLE_FILE = "unreadable file"
 _MOST_FILES_READ, _MOST_FILES_RUN = 100, 20
+_WORTH_A_LOOK = {
+    ONLY_KNOWN_INPUTS: notes.KNOWN_INPUTS,
+    OUT_OF_TIME: notes.STOPPED,
+    supervisor.CRASH: notes.STOPPED,
+}
 
 
 class Marks(NamedTuple):
@@ -91,8 +96,12 @@ class Reading:
 
     def _about_results(self, results: list[Result]) -> list[Note]:
         if any(map(_is_attempted, results)):
-            names = [each.exercise for each in results if ONLY_KNOWN_INPUTS in each.mistakes]
-            return [Note(notes.KNOWN_INPUTS, f"look at the code of {name}") for name in names]
+            return [
+                Note(kind, f"look at the code of {each.exercise}")
+                for each in results
+                for label, kind in _WORTH_A_LOOK.items()
+                if label in each.mistakes
+            ]
         sets = sorted({group.name for work in self.works.values() for group in sets_in(work)})
         if sets and all(MISSING in result.mistakes for result in results):
             text = f"{_listed(self.files)} answers the set {', '.join(sets)}"

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,7 @@ OnePer = Literal["file", "folder"] | None
 _MOST_VERSIONS = 5  # a folder with more is more likely a class than one student's drafts
 _DOCUMENT = re.compile(r"\.(pdf|html?|docx?|odt|rtf|pages|rar|7z|tar|tgz|tar\.gz)$", re.IGNORECASE)
 _IMPORT = re.compile(r"(?:\bfrom|\bimport|%run)[ \t]+([\w. \t,]+)")
+_TEXT_SUFFIXES = ("", ".txt", ".md", ".json")  # under which code is handed in by mistake
 _HELPER_NAME = re.compile(r"(my_?)?(helpers?|utils?|tools|common|lib)\.py")
 
 
@@ -35,7 +37,10 @@ def claims_on(files: Sequence[File], one_per: OnePer = None) -> list[Claim]:
 
 
 def may_hold_answers(file: File) -> bool:
-    return bool(kind_of(file.path.name)) or is_zip(file)  # a zip that is listed could not be read
+    if kind_of(file.path.name) or is_zip(file):  # a zip that is listed could not be read
+        return True
+    is_text = file.path.suffix.lower() in _TEXT_SUFFIXES and file.path.stem.lower() != "readme"
+    return is_text and bool(_answered_in(file))
 
 
 def is_document(file: File) -> bool:
@@ -123,26 +128,29 @@ class _Layout:
         if not answers or is_section(folder.name) or not personal_words(folder.name):
             return False
         is_single = len(answers) == 1 and answers[0].path.parent == folder
-        if is_single or not _are_few(answers):
-            return is_single
         # Beside work.ipynb, a plots.py without answers is not another student.
-        return _are_generic(folder, answers) or (
-            bool(real := list(filter(_has_answers, answers))) and _are_generic(folder, real)
-        )
+        real = list(filter(_has_answers, answers)) or answers
+        return is_single or (_are_few(real) and _are_generic(folder, real))
 
     def _answers(self, files: Sequence[File]) -> list[File]:
         return [file for file in files if may_hold_answers(file) and file not in self._helpers]
 
 
-def _has_answers(file: File) -> bool:
+@lru_cache(maxsize=4096)
+def _answered_in(file: File) -> set[str] | None:
     try:
-        return bool(answered_in(read_work(file.path.name, file.read(), {})))
+        return answered_in(read_work(file.path.name, file.read(), {}))
     except UnreadableFileError:
-        return True  # or may have had
+        return None
+
+
+def _has_answers(file: File) -> bool:
+    return _answered_in(file) != set()  # one that cannot be read may have had some
 
 
 def _are_few(answers: Collection[File]) -> bool:
-    return sum(not is_handout(file.path.name) for file in answers) <= _MOST_VERSIONS
+    real = filter(_has_answers, answers)
+    return sum(not is_handout(file.path.name) for file in real) <= _MOST_VERSIONS
 
 
 def _are_generic(folder: PurePosixPath, files: Collection[File]) -> bool:

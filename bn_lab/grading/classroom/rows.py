@@ -25,6 +25,7 @@ class Row:
     content: str = ""  # a digest of the work
     edits: dict[str, float] = field(default_factory=dict)  # by hand, to a score or the total
     edited_content: str = ""  # the digest when they were made
+    words: dict[str, str] = field(default_factory=dict)  # typed where a score belongs, such as EX
     added: dict[str, str] = field(default_factory=dict)  # the cells in the instructor's own columns
 
     @property
@@ -52,6 +53,7 @@ class Row:
             if row.edits and len(earlier) > 1:
                 self.note(notes.EDIT_IN_DOUBT, f"you edited the row of {row.files[0]}, now merged")
             self.edits, self.added = row.edits | self.edits, row.added | self.added
+            self.words = row.words | self.words
             self.edited_content = self.edited_content or row.edited_content
         before = best_of([row.results for row in earlier])
         if not self.results and before:
@@ -64,6 +66,9 @@ class Row:
         if self.edits:
             edits = ", ".join(f"{name} is {value:.2f}" for name, value in self.edits.items())
             self.note(notes.EDITED, f"by hand, {edits}")
+        for name, cell in self.words.items():
+            text = f"{cell!r} is no score for {name}, so the student is in no gradebook"
+            self.note(notes.EDIT_IN_DOUBT, text)
         if self.edits and self.edited_content != self.content:
             self.note(
                 notes.EDIT_IN_DOUBT, "the work has changed since your edit, which still holds"

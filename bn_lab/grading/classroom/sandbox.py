@@ -24,6 +24,7 @@ _WORKER = [_PYTHON, "-B", "-P", "-s", "-m", "bn_lab.grading.classroom.worker"]
 _SETTINGS = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
+    "USER": "student",  # the sandbox has no list of users to look one up in
     "TRITON_INTERPRET": "1",
     "MPLBACKEND": "agg",
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1"),

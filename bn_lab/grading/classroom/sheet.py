@@ -27,12 +27,13 @@ def sheet_text(rows: Sequence[Row], exercises: Sequence[str]) -> str:
             f"{each.exercise}: {mistake}" for each in row.results for mistake in each.mistakes
         ]
         scores = row.scores | ({TOTAL: row.total} if row.scores or row.edits else {})
+        cells = {name: f"{score:.2f}" for name, score in scores.items()} | row.words
         written = _as_graded(row)
         table.append(
             [
                 as_text(row.owner.name),
                 as_text("; ".join(row.files)),
-                *(f"{scores[name]:.2f}" if name in scores else "" for name in [*exercises, TOTAL]),
+                *(as_text(cells.get(name, "")) for name in [*exercises, TOTAL]),
                 str(len(exercises)),
                 as_text("; ".join(remarks)),
                 row.page,
@@ -77,12 +78,13 @@ def _take_line(line: Mapping[str, str], row: Row, exercises: Sequence[str]) -> l
         pairs = re.findall(r"(\w+)=(\d+\.\d+)", line[_AS_GRADED])
         written = {name: float(value) for name, value in pairs}
     edits, doubts = {name: row.edits[name] for name in row.edits if name not in line}, []
+    row.words = {}
     for name in [*exercises, TOTAL]:
         if not (cell := line.get(name, "").strip()):
             continue
         value, full_marks = number_in(cell), len(exercises) if name == TOTAL else 1
         if value is None or value > _MOST_CREDIT * full_marks:
-            doubts.append(f"{cell!r} is no score for {name}, and was not taken over")
+            row.words[name] = cell
             edits |= {name: row.edits[name]} if name in row.edits else {}
         elif name not in written or _differ(value, written[name]):
             edits[name] = value

@@ -27,14 +27,18 @@ class Submission:
     notes: list[Note] = field(default_factory=list)
 
     def beside(self, file: File) -> dict[str, File]:
-        """What lay in the same folder on the student's machine, by the paths from there."""
+        """The other files, by their paths from this one's folder.
+
+        Code finds more through sys.path, and a site may file two uploads apart. So the student's
+        files from elsewhere are offered too, by their names and by their paths from above.
+        """
+        own = {each: path for each, path in self.files.items() if each is not file}
         folder = self.files[file].parent
-        paths = {each: each.path for each in self.shared} | dict(self.files)
-        found = {
-            str(path.relative_to(folder)): each
-            for each, path in paths.items()
-            if each is not file and folder in path.parents
-        }
+        elsewhere = {each: path for each, path in own.items() if folder not in path.parents}
+        found = {path.name: each for each, path in elsewhere.items()}
+        for above in reversed(folder.parents):
+            found |= _below(above, elsewhere)
+        found |= _below(folder, {each: each.path for each in self.shared} | own)
         return {_COPY_NUMBER.sub("", name): each for name, each in found.items()} | found
 
     def read(self, file: File) -> Work:
@@ -70,19 +74,27 @@ def one_student(folder: Path) -> Submission:
 
 def read_path(path: Path) -> Work:
     """One file, with what it uses beside it. A folder is entered only if the code names it."""
-    data, home = file_at(path, PurePosixPath(path.name)).read(), path.parent
-    entries = [each for each in home.iterdir() if each != path]
+    data, path = file_at(path, PurePosixPath(path.name)).read(), path.absolute()
+    looks_up = re.search(rb"""\.\.[/\\'"]|\.parent""", data)
+    homes = [path.parent.parent, path.parent] if looks_up else [path.parent]
+    entries = [each for home in homes for each in home.iterdir() if each not in (path, path.parent)]
     offered = [file_at(each, PurePosixPath(each.name)) for each in entries if each.suffix]
-    folders = {each.name for each in entries if each.name.isidentifier() and each.is_dir()}
+    folders = {each.name: each for each in entries if each.name.isidentifier() and each.is_dir()}
     while True:
-        work = read_work(path.name, data, _readers({str(file.path): file for file in offered}))
+        by_name = {file.path.name: file for file in offered}
+        readers = _readers(by_name | {str(file.path): file for file in offered})
+        work = read_work(path.name, data, readers)
         modules = [text.decode(errors="replace") for n, text in work.beside.items() if kind_of(n)]
-        named = folders & set(re.findall(r"\w+", "\n".join([work.code, *modules])))
+        named = folders.keys() & set(re.findall(r"\w+", "\n".join([work.code, *modules])))
         if not named:
             return work
-        folders -= named
-        for name in sorted(named):
-            offered += _first_few(walk(home / name, home))
+        for folder in map(folders.pop, sorted(named)):
+            offered += _first_few(walk(folder, folder.parent))
+
+
+def _below(folder: PurePosixPath, paths: Mapping[File, PurePosixPath]) -> dict[str, File]:
+    inside = {file: path for file, path in paths.items() if folder in path.parents}
+    return {str(path.relative_to(folder)): file for file, path in inside.items()}
 
 
 def _first_few(files: Iterable[File]) -> list[File]:

@@ -31,7 +31,8 @@ _MOST_REQUEST_BYTES = 16 * 2**20
 _MOST_TEXT = 2000  # characters
 _KILLED = (-9, 128 + 9)  # exit codes after SIGKILL, as when the machine runs out of memory
 _TRIES = 2  # what fails twice in the same place is no accident
-_CRASH = "crash", "It crashed Python, or ended it."
+CRASH = "crash"
+_CRASH = CRASH, "It crashed Python, or ended it."
 _GARBLED = "unreadable result", "It returned something too large or odd to check."
 _FULL = "too many files", f"It wrote more than {SCRATCH_BYTES >> 20} MB of files."
 

@@ -30,7 +30,7 @@ class Reporter:
             return "\n".join(lines + [f"On one of them it printed:\n{printed}"] * bool(printed)), ()
         first, fault = next(iter(failed.items()))
         named = self._wrong_values(attempts, failed)
-        labels = named or [fault.kind]
+        labels = [fault.kind] if attempts[first].error else named or [fault.kind]
         if changer := next((each for each in attempts if each.changed), None):
             named, labels = [*named, _on_changing(changer)], [*labels, CHANGES_INPUT]
         on_errors = list(self._on_errors(attempts, first))

@@ -18,6 +18,7 @@ from bn_lab.grading.running.watching import watching
 
 Arguments = dict[str, Any]  # by name, in order
 Answer = Callable[..., Any]
+_WATCH_EVERY = 4  # inputs
 LARGE_INPUT_BYTES = 2**18  # from here on, the memory that an answer takes is measured
 
 
@@ -51,8 +52,8 @@ def attempt_rounds(
             with same_luck(), unattended(), _triton_repaired(), clock.limit(seconds):
                 for number, arguments in enumerate(inputs):
                     attempts[-1].append(attempt := Attempt())
-                    # The first call may import or compile, which watching slows badly.
-                    _call(answer, arguments, attempt, watch=number > 0)
+                    # Watching is slow, and most of all in the first call, which may compile.
+                    _call(answer, arguments, attempt, watch=number % _WATCH_EVERY == 1)
     except OutOfTime as error:
         attempt.out_of_time, attempt.error = True, own_line(error)
     return attempts

@@ -1,6 +1,8 @@
 """IPython's syntax, by IPython itself. It is loaded only for a cell that has some."""
 
 import re
+import shlex
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +23,11 @@ def shell_for(module: ModuleType) -> Any:
 
     class Shell(InteractiveShell):
         def system(self, cmd: str) -> None:  # type: ignore[override]
-            """A shell command, or %pip, does nothing: checking a file must not install anything."""
+            """Checking a file must not install or delete anything. So only mkdir has an effect."""
+            program, *arguments = shlex.split(self.var_expand(cmd, depth=1)) or [""]
+            for name in arguments if program == "mkdir" else ():
+                if not name.startswith("-"):
+                    Path(name).mkdir(parents=True, exist_ok=True)
 
         def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> list[str]:
             return []

@@ -15,16 +15,18 @@ from typing import Any, NamedTuple, Protocol
 
 from bn_lab.grading.results import Result
 from bn_lab.grading.running import magics
+from bn_lab.grading.running.absent import standing_in
 from bn_lab.grading.running.attempts import Answer, Arguments, Attempt, attempt_rounds
 from bn_lab.grading.running.clock import Clock, OutOfTime
 from bn_lab.grading.running.frames import describe_error
-from bn_lab.grading.running.statements import Damage, statements_of
+from bn_lab.grading.running.statements import Damage, names_defined_by, statements_of
 from bn_lab.grading.running.surroundings import captured, replaced, same_luck, unattended
 
 NOT_ATTEMPTED, OUT_OF_TIME = "not attempted", "out of time"
 # A statement may take this many times as long as an answer. But after some have run out of time,
 # the rest get little, or a notebook full of slow experiments would hold up the class.
 STATEMENT_FACTOR, _PATIENCE, _HURRIED_FACTOR = 2.0, 3, 0.2
+_EMPTY_REPLIES = 10  # to input(), so that "Press Enter" goes on and a loop of questions ends
 
 
 class Cell(NamedTuple):
@@ -38,6 +40,13 @@ class Problem(NamedTuple):
     place: str
     error: str
     damaged_source: str = ""  # where it is not Python
+
+
+class _Statement(NamedTuple):
+    tree: ast.stmt
+    path: Path
+    place: str  # as a student would look for it
+    step: str  # see `Examiner.may_begin`
 
 
 class Examiner(Protocol):
@@ -73,6 +82,7 @@ class Notebook:
         # For each exercise that has not passed yet, what its name has stood for.
         self._versions: dict[str, list[Answer]] = {name: [] for name in exercises}
         self._too_slow: list[Answer] = []
+        self._too_early: list[_Statement] = []
         self._compile = codeop.Compile()  # it remembers `from __future__`
         self._compile.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._shell: Any = None
@@ -80,10 +90,11 @@ class Notebook:
 
     def run(self, cells: Sequence[Cell], seconds: float) -> None:
         """``seconds`` is what an answer may take."""
-        with self._as_main(), unattended(), same_luck(), captured() as printed:
+        with self._as_main(), unattended(_EMPTY_REPLIES), same_luck(), captured() as printed:
             for number, cell in enumerate(cells):
                 if self._versions:  # once all have passed, the rest can change nothing
                     self._run_cell(cell, self._folder / f"cell-{number}.py", seconds)
+            self._catch_up(seconds)
             for name in list(self._versions):
                 self._try_at_the_end(name)
             self._examiner.note_functions([n for n, v in vars(self.module).items() if callable(v)])
@@ -114,22 +125,46 @@ class Notebook:
                 error = describe_error(statement.error)
                 self._examiner.note(Problem(cell.label, error, statement.source))
                 continue
-            place = f"{cell.label}, line {statement.lineno}"
-            with self._guarded(place, f"{path.stem}, statement {number}", seconds) as begun:
-                if begun:
-                    self._execute(statement, path)
-            for name, versions in self._versions.items():
-                answer = vars(self.module).get(name)
-                if callable(answer) and not (versions and versions[-1] is answer):
-                    versions.append(answer)
+            place, step = f"{cell.label}, line {statement.lineno}", f"{path.stem}, {number}"
+            self._run_statement(_Statement(statement, path, place, step), seconds)
 
-    def _execute(self, statement: ast.stmt, path: Path) -> None:
-        code = self._compile(ast.Module([statement], []), str(path), "exec")  # type: ignore[arg-type]
-        outcome = eval(code, vars(self.module))
+    def _run_statement(self, statement: _Statement, seconds: float) -> None:
+        with self._guarded(statement.place, statement.step, seconds) as begun:
+            try:
+                if begun:
+                    self._execute(statement)
+            except NameError:
+                self._too_early.append(statement)
+                raise
+        for name, versions in self._versions.items():
+            answer = vars(self.module).get(name)
+            if callable(answer) and not (versions and versions[-1] is answer):
+                versions.append(answer)
+
+    def _execute(self, statement: _Statement) -> None:
+        """If it stops at a package that is absent, it is run again with a stand-in."""
+        tree: Any = ast.Module([statement.tree], [])
+        code, absent = self._compile(tree, str(statement.path), "exec"), set[str]()
+        while True:
+            try:
+                with standing_in(absent):
+                    outcome = eval(code, vars(self.module))
+                break
+            except ModuleNotFoundError as error:
+                if error.name is None or error.name in absent:
+                    raise
+                absent.add(error.name)
         if code.co_flags & inspect.CO_COROUTINE:
             import asyncio
 
             asyncio.run(outcome)
+
+    def _catch_up(self, seconds: float) -> None:
+        """Make the definitions that needed a name from a later cell, if nothing else has."""
+        for statement in self._too_early[:]:
+            names = names_defined_by(statement.tree)
+            if self._versions and names and not names & vars(self.module).keys():
+                self._run_statement(statement._replace(step=f"{statement.step}, again"), seconds)
 
     @contextmanager
     def _guarded(self, place: str, step: str, seconds: float) -> Iterator[bool]:

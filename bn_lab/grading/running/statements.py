@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 # A line at the left margin, unless it carries on what is above it.
-_BLOCK_START = re.compile(r"(?!(?:else|elif|except|finally)\b)[\w@]")
+_BLOCK_START = re.compile(r"(?!(?:else|elif|except|finally)\b)[\w@`]")
 _MOST_JOINED = 30  # such lines inside one statement, as in a long string
 
 
@@ -23,11 +23,14 @@ def is_python(source: str) -> bool:
 
 def statements_of(source: str) -> Iterator[ast.stmt | Damage]:
     whole = _parsed(source, 0)
-    for part in _salvaged(source) if isinstance(whole, SyntaxError) else whole:
-        if isinstance(part, ast.Import):  # one absent package must not take the others with it
-            yield from (ast.copy_location(ast.Import([name]), part) for name in part.names)
-        else:
-            yield part
+    return _salvaged(source) if isinstance(whole, SyntaxError) else iter(whole)
+
+
+def names_defined_by(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    targets = statement.targets if isinstance(statement, ast.Assign) else []
+    return {target.id for target in targets if isinstance(target, ast.Name)}
 
 
 def _salvaged(source: str) -> Iterator[ast.stmt | Damage]:

@@ -64,14 +64,18 @@ def captured() -> Iterator[Printed]:
 
 
 @contextmanager
-def unattended() -> Iterator[None]:
+def unattended(empty_replies: int = 0) -> Iterator[None]:
     """Nobody is there to type, or to watch a pause."""
 
-    def refuse(*_prompt: Any) -> str:
-        raise EOFError("nobody is there to answer input()")
+    replies = [""] * empty_replies
+
+    def reply(*_prompt: Any) -> str:
+        if not replies:
+            raise EOFError("nobody is there to answer input()")
+        return replies.pop()
 
     with (
-        replaced(builtins, "input", refuse),
+        replaced(builtins, "input", reply),
         replaced(sys, "breakpointhook", lambda *_arguments, **_options: None),
         replaced(time, "sleep", lambda _seconds: None),
     ):
