@@ -150,3 +150,9 @@ def test_an_excused_student_stays_out_of_the_gradebook(course):
             notes.EDIT_IN_DOUBT
         )
         assert [line[0] for line in table(course.out / "canvas.csv")[2:]] == ["leeann 7"]
+
+
+def test_a_maximum_that_cannot_be_read_is_refused(course, capsys):
+    damaged = roster(course, CANVAS_EXPORT.replace("30.00", "3.000E+01"))
+    course.grade({"leeann_7_31_a.py": script(1)}, damaged, "--column=Set 1", status=2)
+    assert "no number for Set 1" in capsys.readouterr().err

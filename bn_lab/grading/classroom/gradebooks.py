@@ -57,7 +57,13 @@ def grade_column(roster: Roster, group: ExerciseSet, title: str | None) -> int |
     ]
     if title and len(found) != 1:
         raise ValueError(f"--column must be one of the roster's: {', '.join(roster.titles)}")
-    return found[0] if len(found) == 1 else None
+    if len(found) != 1:
+        return None
+    if roster.site == CANVAS and number_in(roster.points[found[0]]) is None:
+        raise ValueError(
+            f"the roster's {POINTS_POSSIBLE} has no number for {roster.titles[found[0]]}"
+        )
+    return found[0]
 
 
 def _filled_in(roster: Roster, group: ExerciseSet, rows: Sequence[Row], title: str | None) -> str:
