@@ -269,7 +269,7 @@ _NUMBA_ERRORS = {
         "Numba cannot make that array. Give the size as one whole number or a tuple, and the "
         "dtype as np.float64."
     ),
-    r"function i?(?:add|sub)>.*\s+>>> .*array\(": (
+    r"function i?(?:add|sub)>.*\s+>{3} .*array\(": (
         "An array is added where one number belongs. One value of x needs all three indices."
     ),
     r"function i?xor": "In Python ^ is no power. Write ** instead.",
