@@ -38,6 +38,9 @@ def headlines(results: Results) -> Table:
     figures = {
         "GPU time of training, against eager": mean_speedup(rows, "training", "eager"),
         "GPU time of training, against the faster of eager and compiled": mean_speedup(rows),
+        "The same, on shapes that nothing was tuned on": mean_speedup(
+            layers(results, "device", True)
+        ),
         "GPU time with ReLU, against the faster of the two": mean_speedup(rows, "relu"),
     }
     for row in results["models"]:

@@ -49,7 +49,6 @@ class Passes(Protocol):
     """The two whole calls.
 
     ``statistics`` is float64 (2, C): the mean and 1/√(var + eps) that the output was made with.
-    A backend's own ``forward`` may add rows for its ``backward``.
     ``y`` is the output, passed only if there were both a residual and a ReLU. With a ReLU alone,
     which outputs were positive is recomputed from ``x``.
     """

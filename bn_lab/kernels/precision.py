@@ -2,37 +2,71 @@
 
 The promise is an error below 10⁻⁵, which is about 170 of float32's roundings (2⁻²⁴ each). A
 kernel's own sums and products use up a few of them. Each limit here bounds something that would
-magnify those few.
+magnify those few. The functions have no branches, so that Numba and Triton can both compile them.
 """
 
-from typing import NamedTuple
+from typing import Any
 
+# Sums are of distances from a guess at the mean, and the variance is their mean square less gap².
+# That subtraction magnifies the sums' errors by 1 + gap²/variance, which these limits bound.
+FLOAT32_GAP_SQUARED = 16.0
+FLOAT64_GAP_SQUARED = 256.0
 
-class Limits(NamedTuple):
-    # Sums are of distances from a guess at the mean, and the variance is their mean square less
-    # gap². That subtraction magnifies the sums' errors by 1 + gap²/variance. The most for that
-    # ratio, in each format:
-    float32_gap_squared: int
-    float64_gap_squared: int
-    # An output near 0 carries the error of inv_std times β, and that of the mean times γ.
-    largest_beta: int
-    largest_gamma: int
-    # dx is what remains of the gradient without its mean and x̂ components. If 1/64 of its square
-    # remains, that is 1/8 of its size, and the subtraction magnifies errors 8 times.
-    most_removed: float
+# An output near 0 carries the variance's error times β/2, and the mean's times γ. This bounds
+# (|β| + |γ|/4)·(1 + gap²/variance). Trained networks have a few channels with β above 30.
+MOST_MAGNIFICATION = 64.0
+# A CPU adds in chains, which round several times as much as a GPU's trees. So it has these too.
+LARGEST_BETA_FOR_CHAINS = 8.0
+LARGEST_GAMMA_FOR_CHAINS = 32.0
 
+# Squares below this underflow float32. No output depends on so small a variance: see `fits`.
+NEGLIGIBLE_VARIANCE = 1e-32
 
-# A CPU adds in chains, which round more than a GPU's trees. But its guess is a median of four
-# values and not the first one, and it takes most of the gradient's mean away before it sums.
-CPU = Limits(16, 256, largest_beta=8, largest_gamma=32, most_removed=63 / 64)
-GPU = Limits(64, 65536, largest_beta=32, largest_gamma=32, most_removed=15 / 16)
+# dx is what remains of the gradient without its mean and x̂ components. If 1/64 of its square
+# remains, that is 1/8 of its size, and the subtraction magnifies errors 8 times.
+MOST_REMOVED = 63 / 64
 
 # Far enough inside each format's range (10^±38 and 10^±308) to leave room for a long sum.
-FLOAT32_LEAST, FLOAT32_RANGE = 1e-25, 1e25
+FLOAT32_RANGE = 1e25
 FLOAT64_RANGE = 1e150
 
-# y is measured from the x at which it is 0. From there nothing cancels, so small outputs keep all
-# their digits and a ReLU sees their true sign. But not if that x lies this far from the mean,
+# y is measured from the x at which it is 0, unless that lies farther than this from the mean,
 FARTHEST_ZERO = 1e20
-# or if the variance is less than this share of variance + eps: a constant channel gives exactly β.
+# or the channel is constant: its variance is less than this share of variance + eps.
 CONSTANT_SHARE = 1e-12
+
+
+def fits(values: Any, limit: Any) -> Any:
+    """Whether each value is zero, or between 1/limit and limit in size."""
+    return (values == 0) | (abs(values) < limit) & (1 / limit < abs(values))
+
+
+def float32_sums_suffice(gap: Any, var: Any, gamma: Any, beta: Any) -> Any:
+    """Whether a channel's statistics may stand. ``gap`` is the mean's distance from the guess."""
+    room = var + NEGLIGIBLE_VARIANCE
+    magnified = (abs(beta) + abs(gamma) * 0.25) * (var + gap * gap)
+    return (gap * gap <= room * FLOAT32_GAP_SQUARED) & (magnified <= room * MOST_MAGNIFICATION)
+
+
+def float32_chains_suffice(gamma: Any, beta: Any) -> Any:
+    return (abs(gamma) <= LARGEST_GAMMA_FOR_CHAINS) & (abs(beta) <= LARGEST_BETA_FOR_CHAINS)
+
+
+def float64_sums_suffice(gap: Any, var: Any) -> Any:
+    return gap * gap <= var * FLOAT64_GAP_SQUARED
+
+
+def much_remains(sum_g: Any, sum_g_x_hat: Any, sum_g_squared: Any, count: Any) -> Any:
+    """Whether dx is large enough, beside the gradient g, to be found by subtracting in float32."""
+    return sum_g * sum_g + sum_g_x_hat * sum_g_x_hat <= sum_g_squared * (count * MOST_REMOVED)
+
+
+def has_usable_zero(inv_std: Any, scale: Any, beta: Any, eps: Any) -> Any:
+    """Whether to measure y from the x at which it is 0, and not from the mean.
+
+    From there nothing cancels, so small outputs keep all their digits and a ReLU sees their true
+    sign. A constant channel is measured from its mean, which gives exactly β.
+    """
+    # Not against 1 − CONSTANT_SHARE, which Triton would round to 1.
+    varies = inv_std * inv_std * eps - 1 < -CONSTANT_SHARE
+    return varies & (abs(beta) < abs(scale) * FARTHEST_ZERO)

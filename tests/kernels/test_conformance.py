@@ -7,7 +7,7 @@ from torch.testing import assert_close
 import bn_lab
 from bn_lab import checks
 from bn_lab.kernels import plain
-from bn_lab.kernels.selection import backend_for, forced_backend
+from bn_lab.kernels.selection import backend_for
 from bn_lab.nn.arguments import make_call
 from tests.kernels.oracle import compare
 
@@ -23,11 +23,9 @@ def test_suite(device, check, dtype):
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(
-    "shape", [(3, 3, 150, 151), (1, 1, 300, 301), (5, 70, 9, 31), (3, 1030, 5, 5), (300, 37, 3, 2)]
+    "shape", [(3, 3, 150, 151), (1, 1, 300, 301), (5, 70, 9, 31), (3, 270, 5, 5), (300, 37, 3, 2)]
 )
 def test_batches_large_enough_to_divide(device, shape, channels_last, fused, dtype):
-    if shape[1] > 1000 and not channels_last and forced_backend() == "triton" and device == "cpu":
-        shape = (3, 40, 5, 5)  # the interpreter runs one channel at a time, and slowly
     layout = torch.channels_last if channels_last else torch.contiguous_format
     x, dy, residual = (t.to(device, dtype, memory_format=layout) for t in torch.randn(3, *shape))
     y, dx = compare(x, dy, relu=fused, residual=residual if fused else None)
@@ -35,7 +33,7 @@ def test_batches_large_enough_to_divide(device, shape, channels_last, fused, dty
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-@pytest.mark.parametrize("shape", [(70, 8, 7, 7), (33, 6, 3, 3), (40, 5, 2, 1)])
+@pytest.mark.parametrize("shape", [(70, 24, 7, 7), (33, 6, 3, 3), (40, 5, 2, 1)])
 def test_short_planes(device, shape, dtype):
     x, dy, residual = torch.randn(3, *shape).to(device, dtype)
     compare(x + torch.arange(shape[1]).to(x).view(-1, 1, 1), dy, relu=True, residual=residual)

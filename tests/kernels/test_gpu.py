@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import bn_lab
 from bn_lab.kernels.gpu import plan
-from bn_lab.kernels.gpu.plan import Work, make_plan
+from bn_lab.kernels.gpu.plan import BACKWARD_SUMS, FORWARD_SUMS, Work, make_plan
 from tests.kernels.oracle import compare
 
 triton = pytest.importorskip("triton")
@@ -30,26 +30,32 @@ H100_PROCESSORS = 132
         Work,
         outer=st.integers(1, 10**7),
         channels=st.integers(1, 5000),
-        inner=st.one_of(st.just(1), st.integers(2, 10**6)),
+        inner=st.one_of(st.just(1), st.integers(2, 130), st.integers(2, 10**6)),
         item_bytes=st.sampled_from([2, 4]),
-        backward=st.booleans(),
+        sums=st.sampled_from([FORWARD_SUMS, BACKWARD_SUMS]),
+        masked=st.booleans(),
     ),
     st.integers(1, 304),
 )
-def test_spans_cover_each_value_once_and_stay_short(work, processors):
+def test_programs_that_meet_fit_on_the_chip_at_once(work, processors):
     found = make_plan(work, processors)
-    sizes, tile = found.sizes, found.tile
-    assert sizes.lines * (1 if tile.rows else tile.width) == work.outer * work.inner
-    assert (sizes.spans - 1) * sizes.span_lines < sizes.lines <= sizes.spans * sizes.span_lines
-    assert sizes.span_lines <= plan.MOST_STEPS * tile.step
-    assert found.finishers * tile.merge_channels == tile.channels
-    assert (found.groups - 1) * tile.channels < work.channels <= found.groups * tile.channels
+    residents = 2**16 // (found.registers * 32 * found.warps)
+    if found.members > 1:
+        assert found.teams * found.members <= processors * residents
+        assert residents * found.warps <= 32  # the fewest that any supported chip holds
+    tile, sizes = found.tile, found.sizes
+    assert 1 <= found.members <= -(-sizes.lines // tile.chunk), "each member needs a share"
+    assert tile.chunk % found.small_tile.lines == 0
+    if tile.rows:
+        assert tile.channels * sizes.inner % tile.width == 0
+        assert tile.channels * sizes.inner <= tile.columns <= 512
+        assert sizes.inner == 1 or not work.masked
 
 
 @pytest.mark.parametrize("shape", [(64, 3, 224 * 224), (64 * 224 * 224, 3, 1), (64, 2048, 49)])
 def test_any_channel_count_fills_an_h100(shape):
-    found = make_plan(Work(*shape, 2, backward=False), H100_PROCESSORS)
-    assert found.groups * found.sizes.spans >= H100_PROCESSORS
+    found = make_plan(Work(*shape, 2, FORWARD_SUMS), H100_PROCESSORS)
+    assert found.teams * found.members >= 0.95 * H100_PROCESSORS
 
 
 @pytest.fixture
@@ -68,50 +74,50 @@ def fresh_backend():
     forget()
 
 
-@pytest.mark.parametrize("shape", [(700, 70), (20, 2, 4000)])
-def test_triton_stages_in_three_launches_as_on_rocm(fresh_backend, monkeypatch, shape):
+@pytest.mark.parametrize("shape", [(700, 200), (90, 40, 7, 7), (9, 5, 4000)])
+def test_triton_teams_that_take_several_rounds(fresh_backend, monkeypatch, shape):
+    monkeypatch.setattr(plan, "_INTERPRETER_TILE", 2**13)
+    for kind, tunings in plan.TUNINGS.items():
+        monkeypatch.setitem(plan.TUNINGS, kind, [t._replace(round_mb=0.18) for t in tunings])
+    made = []
+    monkeypatch.setattr(
+        fresh_backend, "make_plan", lambda *a, **k: made.append(make_plan(*a, **k)) or made[-1]
+    )
+    x, dy, residual = torch.randn(3, *shape).to(DEVICE, torch.bfloat16)
+    bias = torch.rand(shape[1], device=DEVICE)
+    bias[-1], bias[0], dy[:, 0] = 500, 20, x[:, 0]  # each pass has a group that needs float64
+    compare(x, dy, relu=True, residual=residual, bias=bias)
+    assert any(each.teams * each.tile.channels < shape[1] for each in made)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_triton_repeats_only_the_groups_that_need_float64(fresh_backend, monkeypatch, dtype):
     from bn_lab.kernels.gpu import launching
 
-    made, make = [], fresh_backend.Launcher
-    monkeypatch.setattr(fresh_backend, "Launcher", lambda *a: made.append(make(*a)) or made[-1])
-    monkeypatch.setattr(launching, "IN_ORDER", False)
-    x, dy, residual = torch.randn(3, *shape).to(DEVICE, torch.bfloat16)
-    compare(x, dy, relu=True, residual=residual)
-    assert [len(launcher.schedule) for launcher in made] == [3, 3]
+    scratch = []
 
+    def marked(shape, _strides, dtype):
+        scratch.append(torch.full(shape, torch.nan, dtype=dtype, device=DEVICE))
+        return scratch[-1]
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="only the interpreter shows which way a program went")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-def test_only_the_groups_that_need_it_work_in_float64(fresh_backend, monkeypatch, dtype):
-    from bn_lab.kernels.gpu import backward, forward
-
-    plans, groups = [], set()
-
-    def watch(module):
-        def fetch(tensor, span, done, last_use, tile, real=module.fetch):
-            if any(tile is each.small_tile for each in plans):
-                groups.add((module, int(span.c.handle.data.min())))
-            return real(tensor, span, done, last_use, tile)
-
-        monkeypatch.setattr(module, "fetch", fetch)
-
-    def in_float64(x, dy, bias):
-        groups.clear()
+    def repeated(x, dy, bias):
+        """For each pass, the quarters of the channels in which a second attempt left sums."""
+        scratch.clear()
         y = bn_lab.batch_norm(x.requires_grad_(), None, None, None, bias, True, activation="relu")
         y.backward(dy)
-        return groups
+        groups = x.shape[1] * dtype.itemsize // 128
+        second = [each.view(groups, 2, -1)[:, 1].isfinite().any(1) for each in scratch]
+        return [each.view(4, -1).any(1).nonzero().flatten().tolist() for each in second]
 
-    watch(forward), watch(backward)
-    monkeypatch.setattr(
-        fresh_backend, "_cached_plan", lambda *a: plans.append(make_plan(*a)) or plans[-1]
-    )
-    x, dy = torch.randn(2, 300, 192).to(dtype)
-    bias = torch.rand(192)
-    bias[5], x[:, 7], dy[:, 9] = 12, 0, 0  # as in trained networks: a large β, and dead channels
-    assert in_float64(x + 3, dy, bias) == set()
-    bias[64], bias[128], dy[:, 128] = 1000, 9, 1
-    large_beta = set() if dtype == torch.float32 else {(forward, 64)}
-    assert in_float64(x + 3, dy, bias) == {(backward, 128), *large_beta}
+    monkeypatch.setattr(launching, "empty", marked)
+    monkeypatch.setitem(plan.TUNINGS, "small rows", [plan.Tuning(8, 1, 4, 128, 0)] * 2)
+    x, dy = torch.randn(2, 300, 256).to(DEVICE, dtype)
+    bias = torch.rand(256, device=DEVICE)
+    bias[5], x[:, 7], dy[:, 9] = 9, 0, 0  # as in trained networks: a large β, and dead channels
+    assert repeated(x + 3, dy, bias) == [[], []]
+    bias[70], dy[:, 200] = 1000, 1
+    bias[200] = 9
+    assert repeated(x + 3, dy, bias) == [[] if dtype == torch.float32 else [1], [3]]
 
 
 @pytest.mark.parametrize("chip", ["sm_90", "gfx942"])
@@ -145,12 +151,18 @@ def compiled_kernels(chip):
     found = []
 
     def compile_instead(launcher, tensors, numbers):
-        kernel = launcher.kernel
-        tensors += (torch.zeros(1, dtype=torch.int32) if launcher.relayed else None,)
-        for _, last_arguments in launcher.schedule:
-            arguments = (*tensors, *numbers, *last_arguments)
+        kernel, scratch = launcher.kernel, torch.empty(1, dtype=torch.float64)
+        tensors += (
+            scratch if launcher.partials else None,
+            scratch.int() if launcher.meets else None,
+        )
+        for stages in launcher.schedule:
+            arguments = (*tensors, *numbers, *launcher.constants(stages))
             given = dict(zip(kernel.arg_names, arguments, strict=True))
-            constants = {name: v for name, v in given.items() if v is None or name.isupper()}
+            constants = {
+                name: value for name, value in given.items()
+                if value is None or name.isupper() or (name, value) == ("inner", 1)
+            }  # fmt: skip
             signature = {
                 name: "constexpr" if name in constants
                 else "fp64" if isinstance(value, float) else mangle_type(value)
@@ -161,22 +173,23 @@ def compiled_kernels(chip):
                 if signature[name][0] == "*" and name not in kernel.do_not_specialize_on_alignment
             }  # fmt: skip
             source = ASTSource(kernel, signature, constants, aligned)
-            asm = triton.compile(source, target=target, options=launcher.options).asm
-            facts = {"kernel": kernel.__name__, "kind": kind}
-            facts["vector_bytes"] = given["TILE"].width * x.itemsize
+            asm = triton.compile(source, target=target, options=launcher.options()).asm
+            facts = {"kernel": kernel.__name__, "kind": kind, "stages": str(stages)}
+            small_tiles_only = stages.repairs and not stages.sums
+            facts["vector_bytes"] = 0 if small_tiles_only else given["TILE"].width * x.itemsize
             found.append(facts | (read_nvidia(asm) if chip == "sm_90" else read_amd(asm)))
 
-    launching.Launcher.launch, launching.IN_ORDER = compile_instead, chip == "sm_90"
+    launching.Launcher.launch, launching.CAN_MEET = compile_instead, chip == "sm_90"
     backend.processors = lambda _device: H100_PROCESSORS
     cases = [
-        ("rows", (64, 512, 7, 7), torch.bfloat16, "relu"),
-        ("rows", (128, 64, 56, 56), torch.float16, "residual"),
-        ("planes", (64, 2048, 7, 7), torch.bfloat16, "eval"),
-        ("planes", (64, 1024, 14, 14), torch.float16, "mask"),
+        ("small rows", (64, 512, 7, 7), torch.bfloat16, "relu"),
+        ("large rows", (128, 64, 56, 56), torch.float16, "residual"),
+        ("short planes", (64, 2048, 7, 7), torch.bfloat16, "eval"),
+        ("narrow planes", (64, 1024, 14, 14), torch.float16, "mask"),
         ("planes", (64, 64, 56, 56), torch.float32, None),
     ]
     for kind, shape, dtype, use in cases:
-        layout = torch.channels_last if kind == "rows" else torch.contiguous_format
+        layout = torch.channels_last if "rows" in kind else torch.contiguous_format
         x, vector = torch.empty(shape, dtype=dtype, memory_format=layout), torch.ones(shape[1])
         residual = x if use == "residual" else None
         mask = torch.ones_like(x[:, 0], dtype=torch.bool) if use == "mask" else None

@@ -1,4 +1,4 @@
-"""What only a GPU shows: programs that wait for each other, streams, graphs and huge tensors."""
+"""What only a GPU shows: teams that meet inside a launch, streams, graphs and huge tensors."""
 
 import pytest
 import torch
@@ -10,7 +10,7 @@ from tests.kernels.oracle import compare
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-# Enough for many spans and groups, with channels left over in the last.
+# Enough for several rounds, with channels left over in the last.
 LARGE = [
     ((64, 600, 28, 28), True, "bfloat16"),
     ((64, 64, 56, 56), True, "float32"),
@@ -57,10 +57,10 @@ def test_long_sums_of_few_values_whose_roundings_all_lean_one_way(case):
     mean, var, bias = (torch.zeros(64, device="cuda") for _ in range(3))
     bn_lab.batch_norm(x, mean, var, training=True, momentum=1.0)
     exact = torch.var_mean(x.double(), (0, 2, 3))
-    assert_close((var.double(), mean.double()), exact, rtol=1e-5, atol=0)
+    assert_close((var.double(), mean.double()), exact, rtol=2e-6, atol=0)
     y = bn_lab.batch_norm(x, mean, var, None, bias.requires_grad_())
     (dbias,) = torch.autograd.grad(y, bias, x)
-    assert_close(dbias.double(), x.sum((0, 2, 3), dtype=torch.float64), rtol=1e-5, atol=0)
+    assert_close(dbias.double(), x.sum((0, 2, 3), dtype=torch.float64), rtol=2e-6, atol=0)
 
 
 def test_streams_beside_matrix_products_repeat_their_bits():
@@ -80,9 +80,7 @@ def test_streams_beside_matrix_products_repeat_their_bits():
 
 
 def test_graphs_from_one_stream_may_be_replayed_at_once():
-    data = [
-        inputs(((16, 64, 8, 8), True, "bfloat16")) for _ in range(4)
-    ]  # small, so that they overlap
+    data = [inputs(((16, 64, 8, 8), True, "bfloat16")) for _ in range(4)]  # few teams, to overlap
     wanted, graphs, found = [step(*each) for each in data], [], []
     for each in data:
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -116,6 +114,34 @@ def test_a_step_never_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert layer.weight.grad.isfinite().all()
+
+
+def test_a_chip_with_less_room_than_it_claims_takes_the_stages_apart(monkeypatch):
+    from bn_lab.kernels.gpu import backend
+
+    made, make = [], backend.Launcher
+    monkeypatch.setattr(backend, "Launcher", lambda *a: made.append(make(*a)) or made[-1])
+    monkeypatch.setattr(backend, "processors", lambda _device: 5000)
+    x, dy = random(((61, 64, 56, 56), True, "bfloat16"), 2)
+    for _ in range(2):  # through Triton, and then from what was kept
+        compare(x, dy, relu=True)
+    assert [len(launcher.compiled) for launcher in made] == [3, 3]
+
+
+def test_in_distributed_training_a_step_does_not_wait_for_the_exchange(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    data = inputs(((62, 64, 56, 56), True, "bfloat16"))
+    ours, exchange = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(ours):
+        step(*data)  # compiling and allocating wait for the device
+    with torch.cuda.stream(exchange):
+        torch.cuda._sleep(10**10)  # cycles, on one processor
+    with torch.cuda.stream(ours):
+        step(*data)
+    ours.synchronize()
+    assert not exchange.query()
+    exchange.synchronize()
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

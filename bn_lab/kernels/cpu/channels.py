@@ -20,9 +20,13 @@ from bn_lab.kernels.cpu.tables import get, parameter, read, sample, set_row, tot
 from bn_lab.kernels.cpu.vectors import DOUBLES, all_of, filled, where
 
 blend, unbiased_variance = inlined(moments.blend), inlined(moments.unbiased_variance)
+fits, much_remains = inlined(precision.fits), inlined(precision.much_remains)
+float32_sums_suffice = inlined(precision.float32_sums_suffice)
+float32_chains_suffice = inlined(precision.float32_chains_suffice)
+float64_sums_suffice = inlined(precision.float64_sums_suffice)
+has_usable_zero = inlined(precision.has_usable_zero)
 
 LARGEST = tuple(formats.FORMATS[name].largest for name in FORMATS)
-LIMITS = precision.CPU
 
 
 def prepare_forward(job: Any, c: int, lanes: int) -> None:
@@ -45,12 +49,13 @@ def finish_forward(job: Any, c: int, lanes: int) -> None:
         var = _larger(squares / n - gap * gap, filled(0.0))
         inv_std = where(squares < inf, 1 / sqrt(var + job.eps), squares - squares)
         write(job.sums << 2, c, lanes, var * n)
-        limit = LIMITS.float32_gap_squared if narrow else LIMITS.float64_gap_squared
-        sound = (gap * gap <= var * limit) & _fits(inv_std * inv_std, narrow)
         if narrow:
-            sound = sound & (abs(parameter(job.bias, c, lanes, 0.0)) <= LIMITS.largest_beta)
-            sound = sound & (abs(parameter(job.weight, c, lanes, 1.0)) <= LIMITS.largest_gamma)
-        _require(job, sound, lanes)
+            gamma, beta = parameter(job.weight, c, lanes, 1.0), parameter(job.bias, c, lanes, 0.0)
+            sound = float32_sums_suffice(gap, var, gamma, beta)
+            sound = sound & float32_chains_suffice(gamma, beta)
+        else:
+            sound = float64_sums_suffice(gap, var)
+        _require(job, sound & _fits(inv_std * inv_std, narrow), lanes)
     elif job.running_mean:
         mean = read(job.running_mean, c, 1, lanes)
         inv_std = 1 / sqrt(read(job.running_var, c, 1, lanes) + job.eps)
@@ -120,9 +125,7 @@ def _finish_gradient_sums(job: Any, c: int, lanes: int) -> None:
     sound = _fits(squares, narrow) & _fits(shifted, narrow) & (abs(products) < inf)
     sound = sound & ((filled(0.0) < squares) | (shifted == 0))
     if job.training and job.second_format == FLOAT32:
-        # dx is what remains of g without its mean and x̂ components. It must not be little.
-        removed = (shifted * shifted + sum_g_x_hat * sum_g_x_hat) / job.count
-        sound = sound & (removed <= squares * LIMITS.most_removed)
+        sound = sound & much_remains(shifted, sum_g_x_hat, squares, job.count)
     _require(job, sound, lanes)
 
 
@@ -153,9 +156,7 @@ def _require(job: Any, sound: Any, lanes: int) -> None:
 
 @inlined
 def _fits(values: Any, narrow: bool) -> Any:
-    """Whether each value is zero, or far from both ends of the format's range."""
-    limit = precision.FLOAT32_RANGE if narrow else precision.FLOAT64_RANGE
-    return (values == 0) | (abs(values) < limit) & (1 / limit < abs(values))
+    return fits(values, precision.FLOAT32_RANGE if narrow else precision.FLOAT64_RANGE)
 
 
 @inlined
@@ -176,9 +177,7 @@ def _set_affine(job: Any, table: int, c: int, lanes: int) -> Any:
     bias = parameter(job.bias, c, lanes, 0.0)
     center, narrow = mean, table & 3 == FLOAT32
     if narrow:
-        varies = inv_std * inv_std * job.eps < 1 - precision.CONSTANT_SHARE
-        movable = varies & (abs(bias) < abs(scale) * precision.FARTHEST_ZERO)
-        center = where(movable, mean - bias / scale, mean)
+        center = where(has_usable_zero(inv_std, scale, bias, job.eps), mean - bias / scale, mean)
     center = set_row(job, table, CENTER, c, lanes, center)
     set_row(job, table, SCALE, c, lanes, scale)
     set_row(job, table, REST, c, lanes, where(center == mean, bias, bias + (center - mean) * scale))

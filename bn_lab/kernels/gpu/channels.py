@@ -1,9 +1,8 @@
 # mypy: ignore-errors
-# ruff: noqa: ANN001, ANN201 - to Triton, an annotation is an instruction
-"""The numbers kept for each channel, and the coefficients of y.
+# ruff: noqa: ANN001, ANN201, ANN202 - to Triton, an annotation is an instruction
+"""The numbers kept for each channel of a group, and the coefficients of y.
 
-They are (1, channels) vectors in rows and scalars in planes, and float64 unless said otherwise. A
-*table* has two float64 rows of `channels` values, and then some float32 ones.
+They are float64 vectors in rows, and scalars in planes, where a group is one channel.
 """
 
 from types import FunctionType
@@ -13,105 +12,114 @@ import triton.language as tl
 
 from bn_lab.core import moments
 from bn_lab.kernels import precision
-
-# The float32 rows of ``statistics``, after the mean and inv_std. A center that is NaN says that
-# float32 will not do for that channel.
-CENTER, SCALE, REST, ROUNDED_MEAN = (tl.constexpr(row) for row in range(4))
-SUMS = tl.constexpr(3)  # that each span leaves for the finishers
-
-_RANGE = tl.constexpr(precision.FLOAT32_RANGE)
-_LEAST = tl.constexpr(precision.FLOAT32_LEAST)
-_FARTHEST_ZERO = tl.constexpr(precision.FARTHEST_ZERO)
-_CONSTANT_RATIO = tl.constexpr(1 / precision.CONSTANT_SHARE)
-
-# The CPU uses these too. Triton looks up `tl` and the annotations among a function's globals.
-blend, unbiased_variance = (
-    triton.jit(FunctionType(function.__code__, globals() | {"Any": tl.tensor}))
-    for function in (moments.blend, moments.unbiased_variance)
-)
+from bn_lab.kernels.gpu.tiles import store, widen
 
 
 @triton.jit
-def read(vector, c, channels, default: tl.constexpr):
+def _abs(values):
+    return tl.abs(values)
+
+
+def _shared(function):
+    """Compile a function that the CPU uses too. Triton looks every name up among its globals."""
+    names = {"tl": tl, "abs": _abs, "Any": tl.tensor, "__name__": function.__module__}
+    for name, value in function.__globals__.items():
+        if name.isupper():
+            names[name] = tl.constexpr(value)
+    return triton.jit(FunctionType(function.__code__, names))
+
+
+blend = _shared(moments.blend)
+unbiased_variance = _shared(moments.unbiased_variance)
+much_remains = _shared(precision.much_remains)
+float32_sums_suffice = _shared(precision.float32_sums_suffice)
+float64_sums_suffice = _shared(precision.float64_sums_suffice)
+_fits = _shared(precision.fits)
+_has_usable_zero = _shared(precision.has_usable_zero)
+_FLOAT32_RANGE = tl.constexpr(precision.FLOAT32_RANGE)
+
+
+@triton.jit
+def double(number):
+    """A kernel's float64 argument. The interpreter would round it to float32 at its first use."""
+    return tl.full((), number, tl.float64)
+
+
+@triton.jit
+def channels_of(share, TILE: tl.constexpr):
+    """The group's channels, and which of them exist."""
+    c = share.group * TILE.channels + tl.arange(0, TILE.channels) if TILE.rows else share.group
+    return c, c < share.channels
+
+
+@triton.jit
+def read(vector, share, TILE: tl.constexpr, default: tl.constexpr = 0.0):
+    c, exists = channels_of(share, TILE)
     if vector is None:
         values = tl.full(c.shape, default, tl.float64)
     else:
-        values = tl.load(vector + c, c < channels, other=default)
-        if values.dtype != tl.float64:
-            values = values.to(tl.float32).to(tl.float64)
+        values = widen(tl.load(vector + c, exists, other=default), tl.float64)
     return values
 
 
 @triton.jit
-def narrow_row(table, row: tl.constexpr, channels):
-    """The address of one of a table's float32 rows."""
-    return (table + channels + channels).to(tl.pointer_type(tl.float32)) + row * channels
+def write(vector, values, share, TILE: tl.constexpr):
+    if vector is not None:
+        c, exists = channels_of(share, TILE)
+        store(vector + c, values, exists)
 
 
 @triton.jit
-def read_narrow(table, row: tl.constexpr, c, channels):
-    return tl.load(narrow_row(table, row, channels) + c, c < channels, other=0.0)
+def read_pair(pair, share, TILE: tl.constexpr):
+    """Both rows of a (2, channels) tensor."""
+    return read(pair, share, TILE), read(pair + share.channels, share, TILE)
 
 
 @triton.jit
-def leave_partials(partials, number, c, channels, first, second, third):
-    """``partials`` is (spans, SUMS, channels), and ``number`` says which span this is."""
-    place = partials + number.to(tl.int64) * SUMS * channels + c
-    tl.store(place, first, c < channels)
-    tl.store(place + channels, second, c < channels)
-    tl.store(place + channels + channels, third, c < channels)
+def write_pair(pair, first, second, share, TILE: tl.constexpr):
+    if pair is not None:
+        write(pair, first, share, TILE)
+        write(pair + share.channels, second, share, TILE)
 
 
 @triton.jit
-def read_partials(partials, row: tl.constexpr, first, spans, c, channels, SPANS: tl.constexpr):
-    """One of the sums, as a (SPANS, channels) tile from the ``first`` span on."""
-    number = first + tl.arange(0, SPANS)[:, None]
-    place = (number.to(tl.int64) * SUMS + row) * channels + c
-    return tl.load(partials + place, (number < spans) & (c < channels), other=0.0)
+def spread(values, share, TILE: tl.constexpr):
+    """Give each column of a tile its channel's value."""
+    if TILE.rows:
+        channel = tl.minimum(tl.arange(0, TILE.columns) // share.inner, TILE.channels - 1)
+        values = tl.gather(values, channel, axis=0)[None, :]
+    return values
 
 
 @triton.jit
-def fits(values):
-    """Whether each value is zero, or far from both ends of float32's range."""
-    return (values == 0) | ((tl.abs(values) > _LEAST) & (tl.abs(values) < _RANGE))
-
-
-@triton.jit
-def everywhere(sound, c, channels):
-    if len(c.shape) > 0:
-        sound = tl.min((sound | (c >= channels)).to(tl.int32)) == 1
+def everywhere(sound, share, TILE: tl.constexpr):
+    if TILE.rows:
+        _, exists = channels_of(share, TILE)
+        sound = tl.max((exists & ~sound).to(tl.int32)) == 0
     return sound
 
 
 @triton.jit
-def affine(mean, inv_std, scale, beta, eps, WORK: tl.constexpr):
-    """The coefficients in WORK of y = (x − center)·scale + rest. See `precision` on the center."""
-    center = mean
-    if tl.float32 == WORK:
-        varies = (1 - inv_std * inv_std * eps) * _CONSTANT_RATIO > 1
-        usable = (tl.abs(beta) < tl.abs(scale) * _FARTHEST_ZERO) & varies
-        center = tl.where(usable, mean - beta / scale, mean)
-    rounded = center.to(WORK)
-    moved = rounded.to(tl.float64) - mean
-    return rounded, scale.to(WORK), tl.where(moved == 0, beta, beta + moved * scale).to(WORK)
+def fits(values):
+    return _fits(values, _FLOAT32_RANGE)
 
 
 @triton.jit
-def affine_fits(mean, scale, beta):
-    return fits(scale) & fits(tl.abs(mean) + tl.abs(beta) + 1)
+def affine_fits(mean, inv_std, gamma, beta):
+    return fits(inv_std) & fits(inv_std * gamma) & fits(tl.abs(mean) + tl.abs(beta) + 1)
 
 
 @triton.jit
-def coefficients_of(statistics, weight, bias, eps, span, WORK: tl.constexpr):
-    """`affine`, as the forward pass left it in float32, or worked out again in float64."""
-    c, channels = span.c, span.channels
+def affine(mean, inv_std, gamma, beta, eps, WORK: tl.constexpr, share, TILE: tl.constexpr):
+    """The coefficients of y = (x − center)·scale + rest, in WORK and spread over the columns."""
+    center, scale, rest = mean, inv_std * gamma, beta
     if tl.float32 == WORK:
-        center = read_narrow(statistics, CENTER, c, channels)
-        scale = read_narrow(statistics, SCALE, c, channels)
-        rest = read_narrow(statistics, REST, c, channels)
-    else:
-        mean = read(statistics, c, channels, 0.0)
-        inv_std = read(statistics + channels, c, channels, 1.0)
-        scale, beta = inv_std * read(weight, c, channels, 1.0), read(bias, c, channels, 0.0)
-        center, scale, rest = affine(mean, inv_std, scale, beta, eps, WORK)
-    return center, scale, rest
+        # The center need not be exact, since the rest makes up for whatever it misses.
+        zero = mean - beta.to(WORK) / scale.to(WORK)
+        center = tl.where(_has_usable_zero(inv_std, scale, beta, eps), zero, mean).to(WORK)
+        rest = beta + (center - mean) * scale
+    return (
+        spread(center, share, TILE),
+        spread(scale.to(WORK), share, TILE),
+        spread(rest.to(WORK), share, TILE),
+    )

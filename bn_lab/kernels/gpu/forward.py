@@ -1,57 +1,55 @@
 # mypy: ignore-errors
 # ruff: noqa: ANN001, ANN201, ANN202 - to Triton, an annotation is an instruction
-"""The forward kernel: sum, finish, write. A span for which float32 is too coarse uses float64."""
+"""The forward kernel: sum, meet, write. A group that needs float64 then starts again.
+
+d is a value's distance from a guess at the mean.
+"""
 
 import triton
 import triton.language as tl
 
 from bn_lab.core.formats import FORMATS
-from bn_lab.kernels import precision
-from bn_lab.kernels.gpu import relay
+from bn_lab.kernels.gpu import team
 from bn_lab.kernels.gpu.channels import (
-    CENTER,
-    REST,
-    ROUNDED_MEAN,
-    SCALE,
     affine,
     affine_fits,
     blend,
-    coefficients_of,
+    channels_of,
+    double,
     everywhere,
     fits,
-    leave_partials,
-    narrow_row,
+    float32_sums_suffice,
+    float64_sums_suffice,
     read,
-    read_partials,
+    read_pair,
+    spread,
     unbiased_variance,
+    write,
+    write_pair,
 )
-from bn_lab.kernels.gpu.plan import UNSPECIALIZED
+from bn_lab.kernels.gpu.plan import FORWARD_SUMS, UNSPECIALIZED
 from bn_lab.kernels.gpu.tiles import (
     fetch,
     last_step,
+    line_start,
     locate,
-    span_of,
+    next_round,
+    share_of,
     store,
-    total,
-    values_in,
     widen,
 )
 
-COUNT, MEAN, M2 = (tl.constexpr(row) for row in range(3))  # what a span leaves for the finishers
-_FLOAT32_GAP_SQUARED = tl.constexpr(precision.GPU.float32_gap_squared)
-_FLOAT64_GAP_SQUARED = tl.constexpr(precision.GPU.float64_gap_squared)
-_LARGEST_GAMMA = tl.constexpr(precision.GPU.largest_gamma)
-_LARGEST_BETA = tl.constexpr(precision.GPU.largest_beta)
-_USABLE_MEAN = tl.constexpr(1e38)  # a mean beyond this came from sums that overflowed
+SUMS = tl.constexpr(FORWARD_SUMS)
 _LARGEST_FLOAT16 = tl.constexpr(FORMATS["float16"].largest)
 _LARGEST_BFLOAT16 = tl.constexpr(FORMATS["bfloat16"].largest)
 _LARGEST_FLOAT32 = tl.constexpr(FORMATS["float32"].largest)
 _LARGEST_FLOAT64 = tl.constexpr(FORMATS["float64"].largest)
-# These are the caller's, and one kernel serves them wherever they start.
-_UNALIGNED = ["mask", "weight", "bias", "running_mean", "running_var", "momentum_tensor"]
+# These are read one value at a time, so one kernel serves them wherever they start.
+_NEVER_VECTORS = ["mask", "weight", "bias", "running_mean", "running_var", "batches_tracked"]
+_NEVER_VECTORS += ["momentum_tensor", "given", "statistics", "m2", "partials", "counters"]
 
 
-@triton.jit(do_not_specialize=UNSPECIALIZED, do_not_specialize_on_alignment=_UNALIGNED)
+@triton.jit(do_not_specialize=UNSPECIALIZED, do_not_specialize_on_alignment=_NEVER_VECTORS)
 def forward_kernel(
     x,  # (outer, channels, inner), dense
     residual,  # like x, or None
@@ -61,189 +59,161 @@ def forward_kernel(
     bias,  # (channels,), or None
     running_mean,  # (channels,), or None
     running_var,  # (channels,), or None
-    statistics,  # a table: the mean, inv_std, and the rows that `channels` names
-    m2_out,  # (channels,): receives the sums of squared deviations, or None
-    partials,  # (spans, 3, channels) of scratch, or None
+    batches_tracked,  # (), or None
     momentum_tensor,  # (), or None; it stands in for `momentum`
-    counters,  # see `relay`
+    given,  # (2, channels): a mean and inv_std to use, or None
+    statistics,  # (2, channels): receives the mean and inv_std that were used
+    m2,  # (channels,): receives the sums of squared deviations, or None
+    partials,  # see `team.add_up`
+    counters,  # see `team.meet`
     momentum: tl.float64,
     eps: tl.float64,
-    channels,  # this and the next four: see `plan.Sizes`
+    count: tl.float64,  # values per channel, padding excluded
+    delay,  # this and the next five: see `plan.Sizes`
+    phases,
     lines,
+    channels,
+    inner,
     run,
-    span_lines,
-    spans,
-    summers,  # this and the next three: see `relay.part`
-    finishers,
-    writers,
-    lag,
+    TRAINING: tl.constexpr,
     RELU: tl.constexpr,
-    ALONE: tl.constexpr,  # one program plays all three parts for its group
+    STAGES: tl.constexpr,
     TILE: tl.constexpr,
     SMALL_TILE: tl.constexpr,
 ):
-    """The statistics are the batch's if there are partials, else the running ones if those are
-    given, else the ones that ``statistics`` already holds."""
-    crew = relay.Crew(summers, finishers, writers)
-    group, number, sums, finishes, writes = relay.part(crew, lag, ALONE)
-    if (group < 0) | (group >= tl.cdiv(channels, TILE.channels)):
-        return
+    """The grid is (teams, members)."""
+    # Float32 sums would give float32 data a variance no better than the data itself.
+    WIDE: tl.constexpr = x.dtype.element_ty == tl.float32 or TILE.long_sums
+    WORK: tl.constexpr = tl.float64 if WIDE else tl.float32
+    momentum, eps, count = double(momentum), double(eps), double(count)
+    team.stagger(counters, delay, phases)
+    group, per_value = tl.program_id(0), 1 / count
+    while next_round(group < tl.cdiv(channels, TILE.channels), disable_licm=True):
+        share = share_of(group, lines, channels, inner, run, TILE)
+        # The first tiles are on their way while the channels' own numbers are read.
+        tiles = fetch(x if TRAINING and STAGES.sums else None, share, 0, False, TILE)
+        gamma, beta = read(weight, share, TILE, 1.0), read(bias, share, TILE)
+        old_mean, old_var = read(running_mean, share, TILE), read(running_var, share, TILE)
 
-    if partials is not None and sums:
-        span = span_of(group, number, channels, lines, run, span_lines, TILE)
-        _sum_span(x, mask, weight, bias, partials, number, span, TILE, SMALL_TILE)
-        relay.count_in(counters, group, crew, True)
-
-    if finishes:
-        first = group * TILE.channels + number * TILE.merge_channels
-        c = first + tl.arange(0, TILE.merge_channels)[None, :]
-        gamma, beta = read(weight, c, channels, 1.0), read(bias, c, channels, 0.0)
-        relay.wait(counters, group, summers)
-        if partials is not None:
-            count, mean, m2 = merged_moments(partials, spans, c, channels, TILE.merge_spans)
-            inv_std = 1 / tl.sqrt(m2 / count + eps)
-        elif running_mean is not None:
-            mean = read(running_mean, c, channels, 0.0)
-            inv_std = 1 / tl.sqrt(read(running_var, c, channels, 1.0) + eps)
+        if TRAINING:
+            guess = _guess_mean(x, mask, share, TILE)
+            own = _sum(x, tiles, mask, guess.to(WORK), share, TILE)
+            sums = team.add_up(own, partials, counters, 0, WORK, SUMS, share, TILE)
+            gap, var = _gap_and_variance(sums, per_value)
+            mean, inv_std = guess + gap, 1 / tl.sqrt(var + eps)
+            if WIDE:
+                sound = float64_sums_suffice(gap, var)
+            else:
+                sound = float32_sums_suffice(gap, var, gamma, beta) & fits(var + eps)
+            sound &= affine_fits(mean, inv_std, gamma, beta)
         else:
-            mean = read(statistics, c, channels, 0.0)
-            inv_std = read(statistics + channels, c, channels, 1.0)
-        _store_statistics(statistics, mean, inv_std, gamma, beta, eps, c, channels)
-        relay.count_in(counters, group, crew, True)  # the writers need nothing of what follows
-        if m2_out is not None:
-            tl.store(m2_out + c, m2, c < channels)
-        if partials is not None and running_mean is not None:
-            step = momentum if momentum_tensor is None else tl.load(momentum_tensor).to(tl.float64)
-            var = unbiased_variance(m2, count)
-            _update_running(running_mean, running_var, mean, var, step, c, channels)
+            if given is None:
+                mean, inv_std = old_mean, 1 / tl.sqrt(old_var + eps)
+            else:
+                mean, inv_std = read_pair(given, share, TILE)
+            sound = affine_fits(mean, inv_std, gamma, beta)
+        in_float32 = everywhere(sound, share, TILE)
 
-    if y is not None and writes:
-        own = span_of(group, number, channels, lines, run, span_lines, TILE)
-        relay.wait(counters, group, summers + finishers)
-        narrow = coefficients_of(statistics, weight, bias, eps, own, tl.float32)
-        center, _, _ = narrow
-        if everywhere(center == center, own.c, channels):  # not NaN
-            _normalize(x, residual, y, mask, own, narrow, RELU, TILE)
-        else:
-            wide = coefficients_of(statistics, weight, bias, eps, own, tl.float64)
-            _normalize(x, residual, y, mask, own, wide, RELU, SMALL_TILE)
-        relay.count_in(counters, group, crew, False)
+        if TRAINING and (STAGES.repairs or STAGES.writes) and not in_float32:
+            better = tl.where(tl.abs(mean) <= _LARGEST_FLOAT32, mean, guess)
+            small_tiles = fetch(x if STAGES.repairs else None, share, 0, False, SMALL_TILE)
+            again = _sum(x, small_tiles, mask, better, share, SMALL_TILE)
+            sums = team.add_up(again, partials, counters, 1, tl.float64, SUMS, share, TILE)
+            gap, var = _gap_and_variance(sums, per_value)
+            mean, inv_std = better + gap, 1 / tl.sqrt(var + eps)
+
+        if STAGES.writes and share.member == 0:  # every member knows these, and one stores them
+            write_pair(statistics, mean, inv_std, share, TILE)
+            if m2 is not None:
+                write(m2, var * count, share, TILE)
+            if TRAINING and running_mean is not None:
+                step = momentum if momentum_tensor is None else tl.load(momentum_tensor)
+                new_mean = blend(old_mean, mean, step)
+                new_var = blend(old_var, unbiased_variance(var * count, count), step)
+                _update_running(running_mean, running_var, new_mean, new_var, share, TILE)
+
+        if STAGES.writes and y is not None:
+            if in_float32:
+                narrow = affine(mean, inv_std, gamma, beta, eps, tl.float32, share, TILE)
+                _normalize(x, residual, y, mask, narrow, RELU, share, TILE)
+            else:
+                wide = affine(mean, inv_std, gamma, beta, eps, tl.float64, share, TILE)
+                _normalize(x, residual, y, mask, wide, RELU, share, SMALL_TILE)
+        group += tl.num_programs(0)
+
+    if STAGES.writes and batches_tracked is not None and tl.program_id(0) + tl.program_id(1) == 0:
+        tl.atomic_add(batches_tracked, 1, sem="relaxed")
 
 
 @triton.jit
-def _sum_span(
-    x, mask, weight, bias, partials, number, span, TILE: tl.constexpr, SMALL_TILE: tl.constexpr
-):
-    """Leave a span's count, mean and m2. Sums that are in doubt still make a better guess."""
-    c, channels = span.c, span.channels
-    guess = _first_values(x, mask, span, TILE)
-    if x.dtype.element_ty == tl.float32:
-        # Float32 sums would give float32 data a variance no better than the data itself.
-        count, gap, m2 = shifted_moments(x, mask, span, guess.to(tl.float64), TILE)
-        sound = gap * gap * count <= _FLOAT64_GAP_SQUARED * m2
-    else:
-        count, gap, m2 = shifted_moments(x, mask, span, guess, TILE)
-        sound = (gap * gap * count <= _FLOAT32_GAP_SQUARED * m2) & fits(m2)
-        sound &= _within(weight, _LARGEST_GAMMA, span) & _within(bias, _LARGEST_BETA, span)
-    mean = guess.to(tl.float64) + gap.to(tl.float64)
-    if everywhere(sound, c, channels):
-        leave_partials(partials, number, c, channels, count, mean, m2)
-    else:
-        better = tl.where(tl.abs(mean) < _USABLE_MEAN, mean, guess.to(tl.float64))
-        wide_count, wide_gap, wide_m2 = shifted_moments(x, mask, span, better, SMALL_TILE)
-        leave_partials(partials, number, c, channels, wide_count, better + wide_gap, wide_m2)
+def _guess_mean(x, mask, share, TILE: tl.constexpr):
+    """The median of three values: one outlier cannot move it, and a constant channel's is exact."""
+    # Few sizes are multiples of 11, so these seldom fall on an image's corner, which is untypical.
+    eleventh = share.lines // 11
+    a = _sample(x, mask, 2 * eleventh, share, TILE)
+    b = _sample(x, mask, 5 * eleventh, share, TILE)
+    c = _sample(x, mask, 9 * eleventh, share, TILE)
+    return tl.maximum(tl.minimum(a, b), tl.minimum(tl.maximum(a, b), c))
 
 
 @triton.jit
-def _first_values(x, mask, span, TILE: tl.constexpr):
-    """Each channel's first value in the span, or 0 if that is padding."""
-    real = span.c < span.channels
+def _sample(x, mask, line, share, TILE: tl.constexpr):
+    c, exists = channels_of(share, TILE)
+    column = c * share.inner + share.inner // 2 if TILE.rows else 0
+    values = widen(tl.load(x + line_start(share, line, TILE) + column, exists, 0.0), tl.float32)
     if mask is not None:
-        position = span.start if TILE.rows else span.start * TILE.width
-        real = span.c < tl.where(tl.load(mask + position) != 0, span.channels, 0)
-    place = x + (span.origin + span.phase) * TILE.width + (span.c if TILE.rows else 0)
-    return widen(tl.load(place, real, other=0.0), tl.float32)
+        real = tl.load(mask + (line if TILE.rows else line * TILE.width)) != 0
+        values = tl.where(real, values, 0.0)
+    return values
 
 
 @triton.jit
-def _within(parameter, limit: tl.constexpr, span):
-    if parameter is None:
-        within = span.c == span.c
-    else:
-        values = tl.load(parameter + span.c, span.c < span.channels, other=0.0)
-        within = tl.abs(values.to(tl.float32)) <= limit
-    return within
+def _sum(x, first_tiles, mask, guess, share, TILE: tl.constexpr):
+    """Tiles that add up to the share's Σd and Σd², in the format of the guess; or () for no tiles.
+
+    Each position of a tile keeps sums of its own, so threads need not talk inside the loop.
+    """
+    sums = ()
+    if len(first_tiles) > 0:
+        guess = spread(guess, share, TILE)
+        sums = _sum_step(first_tiles, mask, guess, share, 0, TILE)
+        done = tl.zeros_like(share.length) + TILE.step
+        while done < share.length:
+            more = _sum_step(fetch(x, share, done, False, TILE), mask, guess, share, done, TILE)
+            sums = sums[0] + more[0], sums[1] + more[1]
+            done += TILE.step
+    return sums
 
 
 @triton.jit
-def shifted_moments(x, mask, span, guess, TILE: tl.constexpr):
-    """A span's count, its mean's distance from a guess, and its m2, in the guess's format."""
-    # Each position of the tile keeps sums of its own, so threads meet only once, after the loop.
-    distances = tl.full((TILE.lines, TILE.columns), 0, guess.dtype)
-    squares, seen = tl.zeros_like(distances), tl.zeros(distances.shape, tl.int32)
-    done = tl.zeros((), tl.int32)
-    while done < span.length:
-        xs = fetch(x, span, done, False, TILE)
-        for t in tl.static_range(len(xs)):
-            _, _, real = locate(span, done + t * TILE.lines, mask, TILE)
-            distance = tl.where(real, widen(xs[t], guess.dtype) - guess, 0.0)
-            distances += distance
-            squares += distance * distance
-            if mask is not None:
-                seen += real.to(tl.int32)
-        done += TILE.step
-    count = (values_in(span, TILE) if mask is None else total(seen, TILE.rows)).to(guess.dtype)
-    distance_sum = total(distances, TILE.rows)
-    gap = distance_sum * (1 / tl.maximum(count, 1))
-    m2 = total(squares, TILE.rows) - gap * distance_sum
-    return count, gap, tl.where(m2 < 0, 0.0, m2)
+def _sum_step(tiles, mask, guess, share, done, TILE: tl.constexpr):
+    for t in tl.static_range(len(tiles)):
+        _, _, real = locate(share, done + t * TILE.lines, mask, TILE)
+        distance = tl.where(real, widen(tiles[t], guess.dtype) - guess, 0.0)
+        if t == 0:
+            distances, squares = distance, distance * distance
+        else:
+            distances, squares = distances + distance, squares + distance * distance
+    return distances, squares
 
 
 @triton.jit
-def merged_moments(partials, spans, c, channels, SPANS: tl.constexpr):
-    """Chan's merge for all spans at once: their mean, then each span's distance from it."""
-    count, weighted = tl.zeros(c.shape, tl.float64), tl.zeros(c.shape, tl.float64)
-    first = tl.zeros((), tl.int32)
-    while first < spans:
-        counts = read_partials(partials, COUNT, first, spans, c, channels, SPANS)
-        count += total(counts)
-        weighted += total(counts * read_partials(partials, MEAN, first, spans, c, channels, SPANS))
-        first += SPANS
-    mean, m2 = weighted / count, tl.zeros(c.shape, tl.float64)
-    first = tl.zeros((), tl.int32)
-    while first < spans:
-        gaps = read_partials(partials, MEAN, first, spans, c, channels, SPANS) - mean
-        between = read_partials(partials, COUNT, first, spans, c, channels, SPANS) * gaps * gaps
-        m2 += total(read_partials(partials, M2, first, spans, c, channels, SPANS) + between)
-        first += SPANS
-    return count, mean, m2
+def _gap_and_variance(sums, per_value):
+    """How far the mean lies from the guess, and the variance."""
+    distances, squares = sums
+    gap = distances * per_value
+    var = squares * per_value - gap * gap
+    return gap, tl.where(var < 0, 0.0, var)
 
 
 @triton.jit
-def _store_statistics(statistics, mean, inv_std, gamma, beta, eps, c, channels):
-    """The mean and inv_std, and the float32 coefficients, so that no writer divides in float64."""
-    exists = c < channels
-    center, scale, rest = affine(mean, inv_std, inv_std * gamma, beta, eps, tl.float32)
-    in_range = affine_fits(mean, inv_std * gamma, beta) & fits(inv_std)
-    tl.store(statistics + c, mean, exists)
-    tl.store(statistics + channels + c, inv_std, exists)
-    center = tl.where(in_range, center, float("nan"))
-    tl.store(narrow_row(statistics, CENTER, channels) + c, center, exists)
-    tl.store(narrow_row(statistics, SCALE, channels) + c, scale, exists)
-    tl.store(narrow_row(statistics, REST, channels) + c, rest, exists)
-    tl.store(narrow_row(statistics, ROUNDED_MEAN, channels) + c, mean.to(tl.float32), exists)
-
-
-@triton.jit
-def _normalize(x, residual, y, mask, span, coefficients, RELU: tl.constexpr, TILE: tl.constexpr):
+def _normalize(x, residual, y, mask, coefficients, RELU: tl.constexpr, share, TILE: tl.constexpr):
     center, scale, rest = coefficients
-    done = last_step(span, TILE)
+    done = last_step(share, TILE)
     while done >= 0:
-        xs = fetch(x, span, done, True, TILE)
-        if residual is not None:
-            residuals = fetch(residual, span, done, True, TILE)
+        xs, residuals = fetch(x, share, done, True, TILE), fetch(residual, share, done, True, TILE)
         for t in tl.static_range(len(xs)):
-            offsets, exists, real = locate(span, done + t * TILE.lines, mask, TILE)
+            offsets, exists, real = locate(share, done + t * TILE.lines, mask, TILE)
             out = (widen(xs[t], scale.dtype) - center) * scale + rest
             if residual is not None:
                 out += widen(residuals[t], scale.dtype)
@@ -251,17 +221,15 @@ def _normalize(x, residual, y, mask, span, coefficients, RELU: tl.constexpr, TIL
                 out = tl.where(out <= 0, 0.0, out)
             if mask is not None:
                 out = tl.where(real, out, 0.0)
-            store(y + offsets, out, exists)
+            store(y + offsets, out, exists, TILE.streams)
         done -= TILE.step
 
 
 @triton.jit
-def _update_running(running_mean, running_var, mean, var, momentum, c, channels):
+def _update_running(running_mean, running_var, mean, var, share, TILE: tl.constexpr):
     """A channel keeps both old values if either new one would not be finite in its buffer."""
-    mean = blend(read(running_mean, c, channels, 0.0), mean, momentum)
-    var = blend(read(running_var, c, channels, 0.0), var, momentum)
-    finite = _is_finite_in(running_mean, mean) & _is_finite_in(running_var, var) & (c < channels)
-    tl.debug_barrier()  # every thread must have read the old values before one writes the new
+    c, exists = channels_of(share, TILE)
+    finite = exists & _is_finite_in(running_mean, mean) & _is_finite_in(running_var, var)
     store(running_mean + c, mean, finite)
     store(running_var + c, var, finite)
 
@@ -270,11 +238,11 @@ def _update_running(running_mean, running_var, mean, var, momentum, c, channels)
 def _is_finite_in(buffer, values):
     FORMAT: tl.constexpr = buffer.dtype.element_ty
     if tl.float16 == FORMAT:
-        largest = tl.full((), _LARGEST_FLOAT16, tl.float64)
+        finite = tl.abs(values) <= _LARGEST_FLOAT16
     elif tl.bfloat16 == FORMAT:
-        largest = tl.full((), _LARGEST_BFLOAT16, tl.float64)
+        finite = tl.abs(values) <= _LARGEST_BFLOAT16
     elif tl.float32 == FORMAT:
-        largest = tl.full((), _LARGEST_FLOAT32, tl.float64)
+        finite = tl.abs(values) <= _LARGEST_FLOAT32
     else:
-        largest = tl.full((), _LARGEST_FLOAT64, tl.float64)
-    return tl.abs(values) <= largest
+        finite = tl.abs(values) <= _LARGEST_FLOAT64
+    return finite
