@@ -1,5 +1,6 @@
 """Which backend serves a call."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -47,14 +48,15 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def backend_for(x: Tensor) -> Backend:
-    name = _forced.get()
+    name, load = _forced.get(), _load
     if name is None:
         name = "numba" if x.is_cpu else "triton" if x.is_cuda and _has_triton() else "torch"
+        load = _load_or_plain
     elif name == "numba" and not x.is_cpu:
         raise RuntimeError(f"the numba backend needs CPU tensors; got input on {x.device}")
     if name == "triton" and x.dtype == torch.float64:
         return PLAIN
-    return _load(name)
+    return load(name)
 
 
 def transform_is_active() -> bool:
@@ -85,3 +87,16 @@ def _has_triton() -> bool:
 @cache
 def _load(name: str) -> Backend:
     return cast(Backend, import_module(f"bn_lab.kernels.{_MODULES[name]}"))
+
+
+@cache
+def _load_or_plain(name: str) -> Backend:
+    try:
+        return _load(name)
+    except Exception as error:  # a broken or half-imported compiler can raise anything
+        warnings.warn(
+            f"bn_lab's {name} backend cannot be loaded ({type(error).__name__}: {error}). "
+            "The plain formula takes its place: as accurate, but slower.",
+            stacklevel=2,
+        )
+        return PLAIN

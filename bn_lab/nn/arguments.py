@@ -125,11 +125,12 @@ def _counter(counter: Tensor, device: torch.device) -> Tensor:
 
 def _mask(mask: Tensor, input: Tensor) -> Tensor:
     check_tensor("mask", mask, input.device)
-    contract.check_dtype("mask", mask, ("bool",))
+    if mask.is_floating_point() or mask.is_complex():  # it may be weights, or 0 and −∞ to add
+        contract.check_dtype("mask", mask, ("bool", "int64"))
     batch, _, *positions = input.shape
     if mask.shape not in ((batch, *positions), (batch, 1, *positions)):
         raise contract.ShapeError(
             f"mask must have the input's shape without its channels, {(batch, *positions)} or "
             f"{(batch, 1, *positions)}; got {tuple(mask.shape)}"
         )
-    return mask.reshape(batch, *positions).contiguous()
+    return mask.reshape(batch, *positions).bool().contiguous()

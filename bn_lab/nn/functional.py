@@ -47,8 +47,8 @@ def batch_norm(
         eps: Added to the variance, inside the root.
         activation: ``"relu"`` applies a ReLU in the same pass.
         residual: Added before the activation. It has the input's shape.
-        mask: Bool, (N, ...) or (N, 1, ...), True at real data. Padding affects nothing, and its
-            output and gradient are zero.
+        mask: Bool or integer, (N, ...) or (N, 1, ...), true at real data. Padding affects nothing,
+            and its output and gradient are zero.
 
     Returns:
         A new tensor with the input's shape and dtype, and its layout if it is dense.
@@ -118,7 +118,8 @@ def tracked_batch_norm(
         if ranks is not None and rank not in ranks:
             expected = " or ".join(f"{each}D" for each in ranks)
             raise ValueError(f"expected {expected} input (got {rank}D input)")
-        if rank == 1 and not input.numel():  # torch takes this, though it has no channels
+        # torch takes this, though it has no channels. But other processes would wait for it.
+        if rank == 1 and not input.numel() and runner is None:
             return input.clone()
         if input.is_nested:
             jagged = JaggedBatch(input)

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from bn_lab.core.moments import Moments, merge
 from bn_lab.kernels.selection import backend_for
 from bn_lab.nn.arguments import make_call
+from bn_lab.nn.jagged import JaggedBatch
 
 Watcher = Callable[[str, Tensor, Moments], None]
 
@@ -45,10 +48,12 @@ def watching(layers: dict[str, Any], watcher: Watcher) -> Iterator[None]:
     """Call ``watcher(name, input, moments)`` before each call of each layer that gets data."""
 
     def hook_for(name: str) -> Callable[..., None]:
-        def hook(_layer: nn.Module, args: tuple, kwargs: dict) -> None:
-            x = args[0] if args else next(iter(kwargs.values()))
-            mask = args[2] if len(args) > 2 else kwargs.get("mask")
-            x = x.values().unsqueeze(0) if x.is_nested else x
+        def hook(layer: nn.Module, args: tuple, kwargs: dict) -> None:
+            # In the order of the layer's own parameters, however the caller named them.
+            given = signature(layer.forward).bind(*args, **kwargs).arguments
+            x, mask = tree_leaves(list(given.values()))[0], given.get("mask")
+            if x.is_nested:
+                x, _, mask = JaggedBatch(x).packed(None, mask)
             call = make_call(x, None, None, None, None, True, 0.0, 1e-5, None, None, mask)
             if call.count:
                 watcher(name, x, backend_for(x).moments(x, call))

@@ -159,3 +159,32 @@ def test_more_than_two_to_the_31_elements(shape):
     assert first.min() == first.max() == -1 and second.min() == second.max() == 1
     (dx,) = torch.autograd.grad(y, x, x.detach())
     assert dx.flatten()[-1].item() == pytest.approx(1e-5, rel=0.01)
+
+
+WARNS_ONCE = """
+import warnings, torch, bn_lab
+{}
+with warnings.catch_warnings(record=True, action="always") as said:
+    for size in (2, 3):
+        x = torch.tensor([[0.0], [4.0]]).repeat(1, size)
+        assert bn_lab.batch_norm(x, None, None, training=True).round()[:, 0].tolist() == [-1, 1]
+(warning,) = said
+assert {!r} in str(warning.message), warning
+"""
+
+
+@pytest.mark.parametrize(
+    "breakage",
+    ["import sys; sys.modules['numba'] = None", "torch.__file__ = '/elsewhere/torch/__init__.py'"],
+)
+def test_a_backend_that_cannot_load_gives_way_to_the_formula(breakage):
+    run_python(WARNS_ONCE.format(breakage, "cannot be loaded"))
+
+
+def test_a_damaged_cache_is_passed_over(tmp_path):
+    first_call = "import torch, bn_lab; bn_lab.batch_norm(torch.eye(2), None, None, training=True)"
+    run_python(first_call, NUMBA_CACHE_DIR=str(tmp_path))
+    for number, path in enumerate(sorted(tmp_path.rglob("*.nb?"))):
+        path.write_bytes(path.read_bytes()[: number % 3 * 20])
+    run_python(WARNS_ONCE.format("", "damaged or full"), NUMBA_CACHE_DIR=str(tmp_path))
+    run_python(first_call, NUMBA_CACHE_DIR=str(tmp_path), PYTHONWARNINGS="error:Numba's cache")

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.testing import assert_close
@@ -66,5 +67,7 @@ if __name__ == "__main__":
     untouched = bn_lab.SyncBatchNorm(3)
     untouched(torch.ones(0, 3)).sum().backward()
     assert_close(untouched.state_dict(), bn_lab.SyncBatchNorm(3).state_dict())
+    with pytest.raises((ValueError, RuntimeError), match="input"):
+        untouched(torch.empty(0))  # with no channels, it cannot take part in the exchange
     print("agreed")
     dist.destroy_process_group()

@@ -92,3 +92,15 @@ def test_a_failed_recalibration_changes_nothing(batches, words):
         bn_lab.recalibrate(layer, batches)
     assert_close(layer.state_dict(), nn.BatchNorm1d(3).state_dict())
     assert layer.training and not layer._forward_pre_hooks
+
+
+@pytest.mark.parametrize("form", ["residual first", "jagged with holes", "integer mask"])
+def test_recalibrate_measures_what_the_layer_normalizes(form):
+    values = torch.tensor([1.0, 1000.0, 3.0])
+    x, holes = values.view(1, 1, 3), (torch.tensor([0, 2, 3]), torch.tensor([1, 1]))
+    batch = {
+        "residual first": {"residual": x[..., :2], "input": x[..., ::2]},
+        "jagged with holes": torch.nested.nested_tensor_from_jagged(x[0], *holes, jagged_dim=2),
+        "integer mask": {"input": x, "mask": torch.tensor([[1, 0, 1]])},
+    }[form]
+    assert bn_lab.recalibrate(bn_lab.BatchNorm1d(1), [batch]).running_mean.item() == 2

@@ -13,6 +13,9 @@ from bn_lab.kernels.cpu.backend import (
     normalize,
     prepare,
 )
+from bn_lab.kernels.cpu.driver import entry_points
+
+entry_points()  # if torch's threads cannot be reached, loading fails, and not a call half done
 
 READS_RAGGED = True  # see `ragged`
 

@@ -1,8 +1,9 @@
 """How kernels are compiled: on first use, and into a cache on disk where there can be one."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,29 @@ def c_function(function: Callable[..., Any], signature: Any, variant: str = "") 
     # Numba names cache files after the function and notices changes only in its own file. A name
     # per variant also keeps processes that compile at once from overwriting each other's.
     function.__qualname__ = f"{function.__name__}_{variant}_{_source_digest()}"
-    compiling = CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)
+    fresh = partial(CFunc, function, (signature.args, signature.return_type), {}, _OPTIONS)
+    compiling = fresh()
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         compiling.enable_caching()
-    compiling.compile()
+    try:
+        compiling.compile()
+    except Exception:  # a damaged cache can raise anything; any other fault comes again below
+        with suppress(OSError):
+            compiling._cache.flush()  # so that the next process writes it anew
+        compiling = fresh()
+        compiling.compile()
+        _say_that_the_cache_failed()
     _functions.append(compiling)
     return compiling.address
+
+
+@cache
+def _say_that_the_cache_failed() -> None:
+    warnings.warn(
+        "Numba's cache is damaged or full, so bn_lab's kernels were compiled anew. "
+        "NUMBA_CACHE_DIR moves the cache.",
+        stacklevel=2,
+    )
 
 
 def compiled(signature: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -94,7 +94,9 @@ def run_job(packed: int, tasks: int, parallel_for: int) -> int:
 @cache
 def entry_points() -> tuple[Callable[..., int], int, int]:
     """`run_job` as Python calls it, without the GIL, and its last two arguments."""
-    library = next(Path(torch.__file__).with_name("lib").glob("*torch_cpu.[sd]*"))
+    folder = Path(torch.__file__).with_name("lib")
+    if (library := next(folder.glob("*torch_cpu.[sd]*"), None)) is None:
+        raise OSError(f"{folder} holds no torch_cpu library")
     parallel_for: Any = ctypes.CDLL(
         str(library)
     ).torch_parallel_for  # in torch's stable C interface
