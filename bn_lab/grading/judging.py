@@ -11,10 +11,9 @@ from bn_lab.grading.comparing import Difference, agree, compare, split
 from bn_lab.grading.feedback.report import CHANGES_INPUT, Reporter
 from bn_lab.grading.feedback.slips import Slip
 from bn_lab.grading.results import Result
-from bn_lab.grading.running.attempts import Answer, Arguments, Attempt, attempt_rounds
+from bn_lab.grading.running.attempts import Answer, Attempt, attempt_rounds, rows_in
 from bn_lab.grading.running.clock import Clock
 from bn_lab.grading.running.notebook import NOT_ATTEMPTED, OUT_OF_TIME
-from bn_lab.grading.running.values import arrays_in
 from bn_lab.grading.running.watching import KERNEL_LIBRARIES
 from bn_lab.grading.sets import find_exercise
 from bn_lab.grading.specs import spec_of
@@ -141,21 +140,17 @@ class Round:
             return Difference(
                 "not a kernel", f"The values are right, but no {self.needs} kernel made them."
             )
-        if self.spec.too_much_memory and any(
-            each.peak_bytes > _bytes(arguments) / 2
+        if self.spec.on_gathering and any(
+            each.longest > rows_in(arguments) / 2
             for each, arguments in zip(attempts, self.inputs, strict=True)
         ):
-            return Difference("holds all the data at once", self.spec.too_much_memory)
+            return Difference("holds all the data at once", self.spec.on_gathering)
         return None
 
 
 @cache
 def _common_round(name: str) -> Round:
     return Round(name, COMMON_SEED)
-
-
-def _bytes(arguments: Arguments) -> int:
-    return sum(array.nbytes for array in arrays_in(list(arguments.values())))
 
 
 def _size(value: Any) -> int:

@@ -1,6 +1,7 @@
 """Feedback on answers as learners write them."""
 
 import json
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -110,9 +111,28 @@ def test_stacking_the_batches_earns_nothing():
     assert (result.score, result.mistakes) == (0, ("holds all the data at once",))
 
 
-def test_several_results_may_come_as_one_array():
+def test_gathering_is_told_from_printing_and_plotting():
+    from matplotlib.figure import Figure
+
+    right = function_of("exact_statistics", find_exercise("exact_statistics").solution)
+
+    def loud(batches):
+        print(batches)
+        if len(batches) > 10:
+            Figure().subplots().plot([each.mean() for each in batches])
+        return right(batches)
+
+    def in_torch(batches):
+        rows = torch.cat([torch.tensor(each) for each in batches])
+        return rows.mean(0), rows.var(0)
+
+    assert [bn_lab.check("exact_statistics", each).score for each in (loud, in_torch)] == [1, 0]
+
+
+def test_several_results_may_come_as_one_array_or_an_iterator():
     right = function_of("merge_moments", find_exercise("merge_moments").solution)
     assert bn_lab.check("merge_moments", lambda a, b: np.array(right(a, b)))
+    assert bn_lab.check("merge_moments", lambda a, b: map(Decimal, right(a, b)))
 
 
 def test_the_feedback_has_the_output_of_the_input_that_it_shows():

@@ -148,6 +148,11 @@ def test_scripts_without_answers_make_no_students_of_a_folder(tmp_path):
     assert [*students(tmp_path)] == ["ann", "bo"]
 
 
+def test_a_zip_with_one_notebook_is_named_for_itself(tmp_path):
+    write(tmp_path, {"Di Fox.zip": zipped({"a/hw.ipynb": notebook(1)}), "bo.ipynb": notebook(1)})
+    assert [*students(tmp_path)] == ["bo", "Di Fox"]
+
+
 def test_doubt_is_told_and_can_be_settled(tmp_path):
     names = [
         "ann/this.py",

@@ -127,7 +127,8 @@ class _Layout:
         answers = self._answers(files)
         if not answers or is_section(folder.name) or not personal_words(folder.name):
             return False
-        is_single = len(answers) == 1 and answers[0].path.parent == folder
+        is_zipped = folder.suffix.lower() == ".zip"
+        is_single = len(answers) == 1 and (is_zipped or answers[0].path.parent == folder)
         # Beside work.ipynb, a plots.py without answers is not another student.
         real = list(filter(_has_answers, answers)) or answers
         return is_single or (_are_few(real) and _are_generic(folder, real))

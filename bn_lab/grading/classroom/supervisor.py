@@ -192,7 +192,7 @@ class _Run:
     def _judge(self, exercise: str, attempts: list[list[Attempt]] | None) -> dict[str, Any]:
         result = self._board.judge(exercise, attempts)
         self._on_progress(self._board.results())
-        return asdict(result)
+        return asdict(result) | {"feedback": ""}  # which would show code the right values
 
     def _why_it_ended(self, process: Popen) -> tuple[str, str]:
         if self._watchdog.reason and self.step:
@@ -219,7 +219,7 @@ def _attempt(given: dict[str, Any]) -> Attempt:
         plain(given["value"]),
         out_of_time=bool(given["out_of_time"]),
         called=list(map(_text, given["called"])),
-        peak_bytes=int(given["peak_bytes"]),
+        longest=int(given["longest"]),
         **texts,
     )
 

@@ -1,7 +1,6 @@
 """Calling an answer on its inputs, and recording what it did."""
 
 import sys
-import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
@@ -14,12 +13,12 @@ from bn_lab.grading.running.clock import Clock, OutOfTime
 from bn_lab.grading.running.frames import describe_error, own_line
 from bn_lab.grading.running.surroundings import captured, replaced, same_luck, unattended
 from bn_lab.grading.running.values import arrays_in, plain
-from bn_lab.grading.running.watching import watching
+from bn_lab.grading.running.watching import measuring, watching
 
 Arguments = dict[str, Any]  # by name, in order
 Answer = Callable[..., Any]
 _WATCH_EVERY = 4  # inputs
-LARGE_INPUT_BYTES = 2**18  # from here on, the memory that an answer takes is measured
+_MANY_ROWS = 10_000  # from here on, an input serves to measure how many an answer gathers
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Attempt:
     changed: str | None = None  # an argument that it wrote to,
     changed_at: str = ""  # and the line that did
     called: list[str] = field(default_factory=list)  # see `watching`
-    peak_bytes: int = 0
+    longest: int = 0  # see `measuring`
 
 
 def attempt_rounds(
@@ -68,8 +67,10 @@ def _call(answer: Answer, arguments: Arguments, attempt: Attempt, watch: bool) -
                 attempt.value = _rejects(answer, subject)
             else:
                 watched = watching(attempt.called) if watch else nullcontext()
-                with _measuring(attempt, arguments), watched:
+                lengths = {0}
+                with measuring(lengths) if rows_in(arguments) >= _MANY_ROWS else watched:
                     value = answer(*given.values())
+                attempt.longest = max(lengths)
                 attempt.value = plain(value)
         except (Exception, SystemExit) as error:
             attempt.error = describe_error(error)
@@ -95,18 +96,8 @@ def _rejects(test: Answer, subject: Subject) -> bool:
     return verdict is False or verdict is np.False_
 
 
-@contextmanager
-def _measuring(attempt: Attempt, arguments: Arguments) -> Iterator[None]:
-    size = sum(array.nbytes for array in arrays_in(list(arguments.values())))
-    if size < LARGE_INPUT_BYTES or tracemalloc.is_tracing():
-        yield
-        return
-    tracemalloc.start()
-    try:
-        yield
-    finally:
-        _, attempt.peak_bytes = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
+def rows_in(arguments: Arguments) -> int:
+    return sum(len(array) for array in arrays_in(list(arguments.values())) if array.ndim)
 
 
 def _same(now: Any, before: Any) -> bool:

@@ -1,6 +1,8 @@
 """What an answer returned, as plain data. Every route judges that, and so judges alike."""
 
 from collections.abc import Iterator
+from decimal import Decimal
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -23,16 +25,17 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, str):
         return str(value)[:MOST_VALUES]
-    if isinstance(value, Real) and not isinstance(value, np.generic):
+    if isinstance(value, Real | Decimal) and not isinstance(value, np.generic):
         return int(value) if isinstance(value, int) and abs(value) < 2**63 else float(value)
+    if isinstance(value, Iterator):  # such as zip's, which a caller can unpack
+        value = tuple(islice(value, MOST_VALUES + 1))
     if isinstance(value, tuple | list | range):
         if len(value) > MOST_VALUES or depth > _DEEPEST:
             return Opaque("a huge list")
         items = [plain(item, depth + 1) for item in value]
         return items if isinstance(value, list) else tuple(items)
     if not hasattr(value, "__array__"):
-        kind = "generator" if isinstance(value, Iterator) else type(value).__name__
-        return Opaque(f"a {kind}")
+        return Opaque(f"a {type(value).__name__}")
     array = np.asarray(value.detach() if hasattr(value, "detach") else value)
     if array.size > MOST_VALUES:
         return Opaque(f"a huge array of shape {array.shape}")

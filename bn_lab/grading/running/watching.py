@@ -1,12 +1,12 @@
-"""Noting which libraries an answer really calls."""
+"""Noting which libraries an answer really calls, and how much data it gathers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
-from bn_lab.grading.running.frames import is_loading
+from bn_lab.grading.running.frames import is_loading, is_own
 from bn_lab.grading.running.surroundings import replaced
 
 KERNEL_LIBRARIES = ("numba", "triton")
@@ -48,10 +48,45 @@ def watching(called: list[str]) -> Iterator[None]:
             unwatched = registry.CPUDispatcher.__call__
             stack.enter_context(replaced(registry.CPUDispatcher, "__call__", call))
         stack.callback(lambda: called.extend(found.values()))
-        if sys.getprofile() is None:  # a profiler that is running stays in charge
-            stack.callback(sys.setprofile, None)
-            sys.setprofile(note)
+        with _profiled(note):
+            yield
+
+
+@contextmanager
+def measuring(lengths: set[int]) -> Iterator[None]:
+    """Add the lengths of the arrays and lists that the answer keeps in variables or passes on.
+
+    Its memory as a whole would also count what printing and plotting take.
+    """
+
+    def note(frame: FrameType, event: str, builtin: Any) -> None:
+        if event == "c_call" and is_own(frame.f_code.co_filename):
+            lengths.add(_length(getattr(builtin, "__self__", None)))
+        holder = {"call": frame.f_back, "return": frame}.get(event)
+        if holder is not None and is_own(holder.f_code.co_filename):
+            lengths.update(map(_length, frame.f_locals.values()))
+
+    with _profiled(note):
         yield
+
+
+@contextmanager
+def _profiled(note: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    if sys.getprofile() is not None:  # a profiler that is running stays in charge
+        yield
+        return
+    sys.setprofile(note)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def _length(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return len(value)
+    is_array = type(value).__name__ in ("ndarray", "Tensor")
+    return max(value.shape, default=0) if is_array else 0
 
 
 def _is_ready_made(module: str, function: str) -> bool:

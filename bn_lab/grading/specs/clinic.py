@@ -39,9 +39,9 @@ _LAYERS = {
     "one untouched": ((0, None), (1, None)),
     "half untouched": ((0, None), (None, 1)),
     "mean rose": ((0.01, 0), _ONES),
-    "mean fell": ((-0.01, 0), _ONES),
+    "mean fell": ((-0.0002, 0), _ONES),
     "var rose": (_ZEROS, (1.01, 1)),
-    "var fell": (_ZEROS, (0.99, 1)),
+    "var fell": (_ZEROS, (0.9998, 1)),
     "reversed": (_ONES, _ZEROS),
 }
 # Each has broken and healthy layers, and no kind is in half of them: one slip costs some marks.
@@ -63,8 +63,7 @@ _PRIORS = (5, 16, 1, 10, 32, 8, 100, 0, 12, 7, 64, 20)
 _BATCH_LENGTHS = [
     (3, 4, 5), (4, 2, 5, 6), (5, 3, 7), (6,), (7, 2), (3, 9, 4, 5),
     (8, 5, 2, 6, 4), (12, 3, 6), (4, 10), (2, 3, 6, 7, 8, 9), (9, 2, 7, 4),
-    # Enough data for memory to be measured. The batches are many, so that one takes little, and
-    # long, so that the statistics of all of them do too.
+    # So many rows that an array or a list of all of them stands out.
     tuple(range(150, 230)),
 ]  # fmt: skip
 _BATCH_CHANNELS = (2, 3, 2, 2, 3, 2, 3, 4, 5, 4, 5, 3)
@@ -339,7 +338,7 @@ def _batches(rng: Generator, number: int) -> Arguments:
 @exercise(
     _batches,
     "mean, var",
-    too_much_memory=(
+    on_gathering=(
         "It holds all the rows at once, as stacking the batches or listing their rows does. That "
         "earns nothing here: take one batch at a time, and keep only its count, mean and variance."
     ),

@@ -30,8 +30,8 @@ class Spec:
     only_when: Mapping[str, Callable[[Arguments], Any]] = field(default_factory=dict)
     # A pattern in an exception's text or line, and what that means in this exercise.
     on_error: Mapping[str, str] = field(default_factory=dict)
-    # What to say if the answer holds half of a large input in memory, where the task forbids that.
-    too_much_memory: str | None = None
+    # What to say if the answer gathers half of a large input's rows, where that is forbidden.
+    on_gathering: str | None = None
     # In place of comparing values, for an exercise whose answer is a test.
     judge: Callable[[Sequence[Arguments], Sequence[Attempt]], Verdict] | None = None
 
