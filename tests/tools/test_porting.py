@@ -22,7 +22,7 @@ def start(framework):
 def assert_same_training(source, weights, step):
     """``step(x, training)`` returns the framework's output, and its weights afterwards."""
     settings = port_settings(source, "torch")
-    layer = bn_lab.BatchNorm1d(3, settings["eps"], settings["momentum"]).requires_grad_(False)
+    layer = bn_lab.BatchNorm1d(3, **settings).requires_grad_(False)
 
     def load(weights, **options):
         ported = port_weights(weights, source, "torch", **options)
@@ -78,7 +78,9 @@ def test_onnx_runtime():
 @pytest.mark.parametrize("target", CONVENTIONS)
 def test_round_trip(target):
     weights = start("torch")
-    back = port_weights(port_weights(weights, "torch", target, count=5), target, "torch", count=5)
+    ported = port_weights(weights, "torch", target, count=5)
+    fix_gamma = port_settings("torch", target).get("fix_gamma")
+    back = port_weights(ported, target, "torch", count=5, fix_gamma=fix_gamma)
     assert_allclose(list(back.values()), list(weights.values()), rtol=1e-6)
     there = port_settings("torch", target)
     assert port_settings(target, "torch", eps=1e-5, momentum=there["momentum"])["momentum"] == 0.1
@@ -89,7 +91,53 @@ def test_caffes_sums_are_divided():
     assert [values.item() for values in ported.values()] == [1, 0, 2, 4]
 
 
+@pytest.mark.parametrize("source", ["mxnet", "mxnet-cudnn"])
+def test_mxnets_gamma_is_never_guessed(source):
+    weights = start(source)
+    with pytest.raises(ValueError, match="fix_gamma"):
+        port_weights(weights, source, "torch")
+    for fix_gamma, gamma in [(True, 1), (False, weights["gamma"])]:
+        assert_allclose(
+            port_weights(weights, source, "torch", fix_gamma=fix_gamma)["weight"], gamma
+        )
+    assert_allclose(port_weights(weights | {"gamma": np.ones(3)}, source, "torch")["weight"], 1)
+    del weights["gamma"]
+    assert_allclose(port_weights(weights, source, "torch")["weight"], 1)
+    assert port_settings("torch", source)["fix_gamma"] is False
+
+
+@pytest.mark.parametrize("source", ["gluon", "gluon-cudnn"])
+def test_gluon_has_its_own_names_and_defaults(source):
+    weights = {"gamma": [2.0], "beta": [3.0], "running_mean": [4.0], "running_var": [5.0]}
+    assert_allclose(list(port_weights(weights, source, "torch").values()), [[2], [3], [4], [5]])
+    assert port_weights(weights, source, "torch", fix_gamma=True)["weight"] == 1
+    assert port_settings(source, "torch") == {"eps": 1e-5, "momentum": 0.1}
+
+
+def test_settings_are_the_targets_keywords():
+    import keras
+    from onnx import defs
+
+    layer = torch.nn.BatchNorm1d(3, **port_settings("keras", "torch"))
+    assert (layer.eps, layer.momentum) == (1e-3, 0.01)
+    layer = keras.layers.BatchNormalization(**port_settings("torch", "keras"))
+    assert (layer.epsilon, layer.momentum, layer.axis) == (1e-5, 0.9, -1)
+    assert set(port_settings("torch", "onnx")) < set(
+        defs.get_schema("BatchNormalization").attributes
+    )
+
+
+@pytest.mark.parametrize("target", CONVENTIONS)
+def test_settings_answer_to_the_common_names(target):
+    settings = port_settings("keras", target, momentum=0.5)
+    for name, value in {"eps": 1e-3, "momentum": 0.5, "axis": CONVENTIONS[target].axis}.items():
+        assert settings[name] == settings.get(name) == value
+
+
 def test_bad_input():
+    for source, fix_gamma in [("keras", True), ("mxnet", "False")]:  # symbol.json holds strings
+        with pytest.raises(ValueError, match="True or False, for weights from MXNet"):
+            port_weights(start(source), source, "torch", fix_gamma=fix_gamma)
     with pytest.raises(ValueError, match="names its arrays"):
         port_weights(start("torch"), "keras", "torch")
     with pytest.raises(ValueError, match="no defaults"):
