@@ -5,6 +5,7 @@ from bn_lab import bugs, checks
 
 HEALTHY = bugs.Layer()
 each_bug = pytest.mark.parametrize("bug", bugs.CATALOG.values(), ids=list(bugs.CATALOG))
+each_runner = pytest.mark.parametrize("run", [checks.run_numpy, checks.run_torch])
 
 
 def behaviour(layer, trial):
@@ -37,9 +38,12 @@ def test_each_trigger_goes_wrong(bug):
 @each_bug
 def test_each_bug_is_caught_and_named_by_its_check(bug):
     report = checks.run_numpy(bug.forward, bug.backward, only=[bug.caught_by])
-    refuses_wrongly = bug.name in ("strided_result_type", "overwritten_shape")
-    wanted = checks.CHECKS[bug.caught_by].hint if refuses_wrongly else bug.cause
-    assert wanted in [failure.cause for failure in report.failures]
+    without_wrong_numbers = {
+        "strided_result_type": "Raised from line",
+        "overwritten_shape": checks.CHECKS["wrong sizes"].hint,
+    }
+    wanted = without_wrong_numbers.get(bug.name, bug.cause)
+    assert any(failure.cause.startswith(wanted) for failure in report.failures)
 
 
 def test_the_negative_variance_is_negative():
@@ -75,6 +79,47 @@ def test_errors_are_reported_as_text():
 
     report = checks.run_numpy(broken, dtypes=["float32"], only=["ranks"])
     assert "KeyError" in str(report) and "<script>" not in report._repr_html_()
+
+
+def test_a_run_of_no_checks_does_not_pass():
+    for report, reason in [
+        (checks.run_numpy(lambda *_: 1 / 0, only=["gradients"]), "needs backward"),
+        (checks.run_numpy(HEALTHY.forward, only=["tiny eps"], training_only=True), "needs eval"),
+        (checks.run_torch(lambda *_: 1 / 0, only=[]), "No check ran"),
+    ]:
+        assert not report.passed and reason in str(report)
+
+
+@each_runner
+@pytest.mark.parametrize(
+    ("error", "on_every_call", "passes"),
+    [(ValueError, False, True), (ValueError, True, False), (IndexError, False, False)],
+)
+def test_only_a_refusal_of_the_wrong_size_counts(run, error, on_every_call, passes):
+    def layer(x, *arguments):
+        if on_every_call or any(len(vector) != x.shape[1] for vector in arguments[:4]):
+            raise error
+        return x
+
+    assert run(layer, only=["wrong sizes"]).passed == passes
+
+
+def test_a_refusal_in_the_backward_pass_is_too_late():
+    forward = bugs.CATALOG["overwritten_shape"].forward
+    report = checks.run_numpy(forward, lambda *_: int("?"), only=["wrong sizes"])
+    assert "accepted" in report.failures[0].problem
+
+
+@each_runner
+@pytest.mark.parametrize(
+    ("layer", "cause"), [(lambda x: x, "f(x, running_mean"), (lambda *_: 1 / 0, "in <lambda>")]
+)
+def test_one_error_is_one_row_with_no_guess_at_its_cause(run, layer, cause):
+    report = run(layer)
+    assert report.failures == report.results
+    for shown in (str(report), report._repr_html_()):
+        assert shown.count("Error") == 1
+    assert all(cause in failure.cause for failure in report.failures)
 
 
 def test_shapes_are_filled_in_or_must_agree():

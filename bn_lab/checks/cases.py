@@ -19,7 +19,7 @@ class Check:
     name: str
     hint: str  # what a failure usually means
     trials: Trials  # from a dtype's name
-    compares: tuple[str, ...]  # empty if every trial must be refused
+    compares: tuple[str, ...]  # empty if it asks only which trials are refused
 
 
 CHECKS: dict[str, Check] = {}
@@ -202,6 +202,8 @@ def empty_batch(dtype: str) -> Iterator[Trial]:
 @_check()
 def wrong_sizes(dtype: str) -> Iterator[Trial]:
     """Every vector's length must be checked against the number of channels."""
+    trial = replace(random_trial((4, 3), dtype), dy=None)  # the forward pass must refuse
+    yield trial  # refusing everything is no check
     for name in VECTORS:
-        short: dict[str, Any] = {name: [1, 1]}
-        yield random_trial((4, 3), dtype, **short)
+        short: dict[str, Any] = {name: np.ones(2)}
+        yield replace(trial, **short)

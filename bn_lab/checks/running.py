@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,16 @@ from bn_lab.checks.report import Report, Result
 from bn_lab.checks.tolerances import mismatch
 from bn_lab.core.contract import dtype_name
 from bn_lab.core.formats import nearest
-from bn_lab.core.trial import GRADIENTS, Outcome, Trial
+from bn_lab.core.trial import GRADIENTS, VECTORS, Outcome, Trial
 
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 EVAL_CHECKS = ("eval mode", "tiny eps")
+REFUSALS = (ValueError, RuntimeError, AssertionError)  # any other exception is a crash
+CALLERS = (__name__, "bn_lab.checks.tensors", Trial.__module__)
+SIGNATURES = (
+    "The checks call f(x, running_mean, running_var, weight, bias, training, momentum, eps) for y, "
+    "and a NumPy backward(dy, x, weight, eps) for dx, dweight and dbias."
+)
 
 
 def run_numpy(
@@ -43,10 +50,16 @@ def run_numpy(
         training_only: Leave out the trials in eval mode.
         explain: Look for a known bug behind each failure, which takes most of the time.
     """
-    checks = [c for c in _named(only) if backward or c.compares != GRADIENTS]
-    if training_only:
-        checks = [_in_training(check) for check in checks if check.name not in EVAL_CHECKS]
-    return _report(lambda trial: trial.run(batch_norm, backward), checks, dtypes, explain)
+    checks, left_out = [], {}
+    for check in _named(only):
+        if backward is None and check.compares == GRADIENTS:
+            left_out[check.name] = "needs backward"
+        elif training_only and check.name in EVAL_CHECKS:
+            left_out[check.name] = "needs eval mode"
+        else:
+            checks.append(_in_training(check) if training_only else check)
+    report = _report(lambda trial: trial.run(batch_norm, backward), checks, dtypes, explain)
+    return replace(report, left_out=left_out)
 
 
 def run_torch(
@@ -104,13 +117,15 @@ def _report(
 
 def _result(run: Callable[[Trial], Outcome], check: Check, dtype: str, explain: bool) -> Result:
     for trial in check.trials(dtype):
+        must_refuse = any(len(getattr(trial, name)) != trial.x.shape[1] for name in VECTORS)
         try:
             outcome = run(trial)
         except Exception as error:
-            if not check.compares:
+            if must_refuse and isinstance(error, REFUSALS):
                 continue
-            return Result(check.name, dtype, f"{type(error).__name__}: {error}", check.hint)
-        if not check.compares:
+            why = "A wrong size should raise ValueError." if must_refuse else _origin(error)
+            return Result(check.name, dtype, f"{type(error).__name__}: {error}", why)
+        if must_refuse:
             return Result(check.name, dtype, "a vector of the wrong size was accepted", check.hint)
         exact, names = expected(trial), [name for name in check.compares if name in outcome]
         for name in names:
@@ -122,6 +137,14 @@ def _result(run: Callable[[Trial], Outcome], check: Check, dtype: str, explain: 
                 cause = explain and _known_cause(check, trial, outcome, name, exact[name])
                 return Result(check.name, dtype, problem, cause or check.hint)
     return Result(check.name, dtype)
+
+
+def _origin(error: Exception) -> str:
+    """Where an exception came from. A check's hint is about wrong numbers, and would mislead."""
+    for frame, line in walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__") not in CALLERS:
+            return f"Raised from line {line}, in {frame.f_code.co_name}."
+    return SIGNATURES
 
 
 def _known_cause(
