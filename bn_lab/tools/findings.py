@@ -68,8 +68,9 @@ class Diagnosis:
         return "\n".join([self._summary(), *blocks])
 
     def _repr_html_(self) -> str:
-        header = "Layer", "Finding", "Cause", "Fix"
-        return summary_with_table(self._summary(), header, self.findings)
+        header = "Severity", "Layer", "Finding", "Cause", "Fix"
+        rows = [(each.severity, *each) for each in self.findings]
+        return summary_with_table(self._summary(), header, rows)
 
     def plot(self) -> "Figure":
         """Each layer's drift, in the order that the model runs them."""
