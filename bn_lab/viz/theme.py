@@ -5,7 +5,8 @@ They are drawn on white; the book's dark mode inverts their lightness and keeps 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from typing import Any
 
 import matplotlib
@@ -63,13 +64,27 @@ def use_style() -> None:
 @contextmanager
 def style() -> Iterator[None]:
     """Apply the style inside a ``with`` block, or to a function decorated with ``@style()``."""
-    with matplotlib.rc_context(_SETTINGS):
-        yield
+    with ExitStack() as afterwards, matplotlib.rc_context(_SETTINGS):
+        try:
+            yield
+        finally:
+            # A kernel's first pyplot figure turns this on. Undo that, and no later figure shows.
+            afterwards.callback(matplotlib.interactive, matplotlib.is_interactive())
+
+
+class NotebookFigure(Figure):
+    """Shows itself at the end of a cell. A plain figure does so only once pyplot has started."""
+
+    @style()
+    def _repr_png_(self) -> bytes:
+        file = BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
 
 
 def figure(
     rows: int = 1, columns: int = 1, *, height: float = 3.2, **options: Any
 ) -> tuple[Figure, Any]:
     """Like ``plt.subplots``, at the book's width. pyplot never sees it, so it needs no closing."""
-    canvas = Figure(figsize=(WIDTH, height), layout="constrained")
+    canvas = NotebookFigure(figsize=(WIDTH, height), layout="constrained")
     return canvas, canvas.subplots(rows, columns, **options)
