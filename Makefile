@@ -34,7 +34,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys, venv, ensurepip; assert sys.version_info >= (3, 11)' 2>/dev/null \
 		|| { echo "bn_lab needs Python 3.11 or later with venv; to choose one: make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[book,lab,gpu,instructor,test,lint]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[book,lab,gpu,formats,instructor,test,lint]'
 	touch $@
 
 $(WEB_READY): package-lock.json | $(READY)

@@ -8,7 +8,8 @@ from typing import Any
 def add_commands(commands: Any) -> None:
     summary = "check the batch norms in a checkpoint; exits with 1 if any is broken"
     parser = commands.add_parser("doctor", help=summary, description=summary)
-    parser.add_argument("checkpoint", type=Path, help="a safetensors or torch file")
+    formats = "a torch, safetensors, ONNX, .npz or Keras file, a shard index, or a model folder"
+    parser.add_argument("checkpoint", type=Path, help=formats)
     parser.set_defaults(run=_run)
 
 

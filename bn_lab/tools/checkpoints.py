@@ -1,24 +1,23 @@
-"""The checks that need only a layer's stored tensors, and reading those from a file."""
+"""The checks that need only a layer's stored tensors."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-import torch
-from safetensors import safe_open
 from torch import Tensor
 
 from bn_lab.core.formats import FORMATS
 from bn_lab.tools.findings import Diagnosis, Finding
+from bn_lab.tools.stored.files import find_models, read_layers
+from bn_lab.tools.stored.lazy import UnknownFormatError
+from bn_lab.tools.stored.names import ROLES
 
 HALF_MAX = FORMATS["float16"].largest
 RECALIBRATE = "Run bn_lab.recalibrate(model, batches)."
 KEEP_FLOAT32 = "Keep this layer in float32, or fold it with bn_lab.fold before converting."
-_STATE = ("running_mean", "running_var", "weight", "bias")
 
 
 def examine_state(layer: str, state: Mapping[str, Tensor | None]) -> Iterator[Finding]:
-    tensors = {key: t.detach().double() for key in _STATE if (t := state.get(key)) is not None}
+    tensors = {key: t.detach().double() for key in ROLES if (t := state.get(key)) is not None}
     for key, values in tensors.items():
         if (bad := ~values.isfinite()).any():
             fix = RECALIBRATE if key.startswith("running") else "Go back to an earlier checkpoint."
@@ -38,46 +37,29 @@ def examine_state(layer: str, state: Mapping[str, Tensor | None]) -> Iterator[Fi
 
 
 def examine_checkpoint(path: Path) -> Diagnosis:
-    """Examine a safetensors or torch file. No code from the file is run."""
-    tensors = _read(path)
-    layers = [key.removesuffix("running_var") for key in tensors if key.endswith("running_var")]
-    if not layers:
-        raise ValueError(f"{path} holds no batch norm: none of its tensors is named running_var")
-    findings = [
-        finding
-        for prefix in layers
-        for finding in examine_state(prefix[:-1], {k: tensors.get(prefix + k) for k in _STATE})
-    ]
-    return Diagnosis(findings, len(layers))
-
-
-def _read(path: Path) -> dict[str, Tensor]:
-    with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"  # its JSON header follows an 8-byte length
+    """Examine a file, a shard index or a model folder. No code from it is run."""
+    models, findings = {}, []
+    for model, files in find_models(path).items():
         try:
-            if not is_safetensors:
-                file.seek(0)
-                return dict(_flattened(torch.load(file, map_location="cpu", weights_only=True)))
-            with safe_open(path, "pt") as stored:
-                names = [n for n in stored.keys() if len(stored.get_slice(n).get_shape()) == 1]  # noqa: SIM118
-                return {name: stored.get_tensor(name) for name in names}
-        except Exception as error:  # damaged input can raise nearly anything in either reader
-            reason = (
-                "it holds Python objects, and loading those could run code; save the model's "
-                "state_dict() instead"
-                if "Unsupported global" in str(error)
-                else "it is damaged, or is neither a safetensors nor a torch file"
-            )
-            raise ValueError(f"cannot read {path}: {reason}") from error
-
-
-def _flattened(stored: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Training scripts often nest the state dict among other things."""
-    if isinstance(stored, Tensor):
-        yield prefix[:-1], stored
-    elif isinstance(stored, Mapping | list | tuple):
-        for key, value in stored.items() if isinstance(stored, Mapping) else enumerate(stored):
-            yield from _flattened(value, f"{prefix}{key}.")
+            if layers := read_layers(files):
+                models[model] = layers
+        except UnknownFormatError as error:
+            if model == path:
+                raise
+            fix = "Nothing in it was checked."
+            findings.append(Finding(str(model.relative_to(path)), "unread", f"{error}.", fix))
+    if not models:
+        reason = f"found no batch norm in {path}: it has no running statistics, or they were folded"
+        raise ValueError("\n".join([reason, *(finding.cause for finding in findings)]))
+    for model, layers in models.items():
+        for layer, (state, missing) in layers.items():
+            name = f"{model.relative_to(path)}: {layer}" if len(models) > 1 else layer
+            findings += examine_state(name, state)
+            if missing:
+                cause = f"The checkpoint has part of this layer, but no {' or '.join(missing)}."
+                fix = "If it is one shard, examine its folder. Otherwise save all of the buffers."
+                findings.append(Finding(name, "incomplete", cause, fix))
+    return Diagnosis(findings, sum(map(len, models.values())))
 
 
 def _some(flags: Tensor) -> str:

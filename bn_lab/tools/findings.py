@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 SEVERITY = {
     "non_finite": "error",
     "negative_variance": "error",
+    "incomplete": "error",
     "reset": "error",
     "shifted": "error",
     "stale": "error",
@@ -21,6 +22,7 @@ SEVERITY = {
     "momentum": "warning",
     "not_frozen": "warning",
     "dropout_before": "warning",
+    "unread": "warning",
     "redundant_bias": "note",
 }
 DRIFT_LIMIT = 0.75  # see `diagnosis.drift`

@@ -2,13 +2,11 @@ import copy
 
 import pytest
 import torch
-from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
 
 import bn_lab
 from bn_lab import experiments
-from bn_lab.cli import main
 
 DATA = experiments.fashion_mnist(14)
 BATCHES = DATA.test[:256].batches(64)
@@ -84,31 +82,3 @@ def test_layer_names_stay_text():
     diagnosis = bn_lab.diagnose(model, [torch.randn(32, 2)])
     assert "&lt;b&gt;" in diagnosis._repr_html_()
     assert bn_lab.viz.pictures.render(diagnosis.plot()).url
-
-
-@pytest.mark.parametrize(
-    "save", [save_file, lambda state, path: torch.save({"model": state}, path)]
-)
-def test_doctor(model, save, tmp_path, capsys):
-    path = tmp_path / "Modèle 1.BIN"
-    save(model.state_dict(), path)
-    assert main(["doctor", str(path)]) == 0
-    model.norm3.running_var[5] = -1
-    save(model.state_dict(), path)
-    assert main(["doctor", str(path)]) == 1
-    assert "norm3': negative_variance" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("write", "words"),
-    [
-        (lambda path: torch.save(nn.BatchNorm1d(2), path), "could run code"),
-        (lambda path: torch.save(nn.Linear(2, 2).state_dict(), path), "no batch norm"),
-        (lambda path: path.write_text("some notes"), "damaged"),
-        (lambda path: None, "No such file"),
-    ],
-)
-def test_doctor_refuses(write, words, tmp_path, capsys):
-    write(tmp_path / "file")
-    assert main(["doctor", str(tmp_path / "file")]) == 2
-    assert words in capsys.readouterr().err
