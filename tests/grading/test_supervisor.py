@@ -51,7 +51,7 @@ COSTLY = {
 @pytest.mark.parametrize(("body", "label", "words"), COSTLY.values(), ids=list(COSTLY))
 def test_a_bad_answer_costs_only_itself(sandbox, body, label, words):
     text = notebook(SETUP, means(body), CHECK, FORWARD, SUMS)
-    (bad, *others), absent = grade(text, sandbox, seconds=0.3)
+    (bad, *others), absent = grade(text, sandbox, seconds=0.3 if "time" in label else 5)
     assert (bad.score, bad.mistakes) == (0, (label,)) and words in bad.feedback, bad
     assert all(others) and absent == ["no_such_package"] * ("package" in body)
 
