@@ -23,7 +23,7 @@ from bn_lab.kernels.gpu.channels import (
     write_pair,
 )
 from bn_lab.kernels.gpu.plan import BACKWARD_SUMS, UNSPECIALIZED
-from bn_lab.kernels.gpu.tiles import fetch, last_step, locate, next_round, put, share_of, widen
+from bn_lab.kernels.gpu.tiles import fetch, last_step, locate, next_round, share_of, store, widen
 
 SUMS = tl.constexpr(BACKWARD_SUMS)
 # These are read one value at a time, so one kernel serves them wherever they start.
@@ -167,13 +167,13 @@ def _sum_step(
 ):
     rounded_mean = coefficients[0]
     for t in tl.static_range(len(tiles[0])):
-        place = locate(share, done + t * TILE.lines, mask, TILE)
+        offsets, exists, real = locate(share, done + t * TILE.lines, mask, TILE)
         values, g = _values_and_g(tiles, t, coefficients, REPLAY)
         distance = values - rounded_mean
-        if mask is not None or TILE.straddles:
-            g, distance = tl.where(place.real, g, 0.0), tl.where(place.real, distance, 0.0)
+        if mask is not None:
+            g, distance = tl.where(real, g, 0.0), tl.where(real, distance, 0.0)
         if dresidual is not None:
-            put(dresidual, place, g, False, TILE)
+            store(dresidual + offsets, g, exists)
         if t == 0:
             gs, products, squares = g, g * distance, g * g
         else:
@@ -233,12 +233,12 @@ def _write_dx(
                 fetch(y if dresidual is None else None, share, done, True, TILE),
             )
             for t in tl.static_range(len(tiles[0])):
-                place = locate(share, done + t * TILE.lines, mask, TILE)
+                offsets, exists, real = locate(share, done + t * TILE.lines, mask, TILE)
                 values, g = _values_and_g(tiles, t, coefficients, REPLAY)
                 out = g * scale
                 if TRAINING:
                     out += (values - rounded_mean) * slope + drift
                 if mask is not None:
-                    out = tl.where(place.real, out, 0.0)
-                put(dx, place, out, TILE.streams, TILE)
+                    out = tl.where(real, out, 0.0)
+                store(dx + offsets, out, exists, TILE.streams)
             done -= TILE.step

@@ -31,10 +31,9 @@ from bn_lab.kernels.gpu.plan import FORWARD_SUMS, UNSPECIALIZED
 from bn_lab.kernels.gpu.tiles import (
     fetch,
     last_step,
-    line_in_plane,
+    line_start,
     locate,
     next_round,
-    put,
     share_of,
     store,
     widen,
@@ -160,15 +159,11 @@ def _guess_mean(x, mask, share, TILE: tl.constexpr):
 @triton.jit
 def _sample(x, mask, line, share, TILE: tl.constexpr):
     c, exists = channels_of(share, TILE)
-    if TILE.rows:
-        offset, in_mask = line * share.run * TILE.width + c * share.inner + share.inner // 2, line
-    else:
-        offset, sample, first = line_in_plane(share, line, TILE)
-        position = tl.minimum(tl.maximum(first, 0), share.inner - 1)
-        offset, in_mask = offset - first + position, sample * share.inner + position
-    values = widen(tl.load(x + offset, exists, 0.0), tl.float32)
+    column = c * share.inner + share.inner // 2 if TILE.rows else 0
+    values = widen(tl.load(x + line_start(share, line, TILE) + column, exists, 0.0), tl.float32)
     if mask is not None:
-        values = tl.where(tl.load(mask + in_mask) != 0, values, 0.0)
+        real = tl.load(mask + (line if TILE.rows else line * TILE.width)) != 0
+        values = tl.where(real, values, 0.0)
     return values
 
 
@@ -193,7 +188,7 @@ def _sum(x, first_tiles, mask, guess, share, TILE: tl.constexpr):
 @triton.jit
 def _sum_step(tiles, mask, guess, share, done, TILE: tl.constexpr):
     for t in tl.static_range(len(tiles)):
-        real = locate(share, done + t * TILE.lines, mask, TILE).real
+        _, _, real = locate(share, done + t * TILE.lines, mask, TILE)
         distance = tl.where(real, widen(tiles[t], guess.dtype) - guess, 0.0)
         if t == 0:
             distances, squares = distance, distance * distance
@@ -218,15 +213,15 @@ def _normalize(x, residual, y, mask, coefficients, RELU: tl.constexpr, share, TI
     while done >= 0:
         xs, residuals = fetch(x, share, done, True, TILE), fetch(residual, share, done, True, TILE)
         for t in tl.static_range(len(xs)):
-            place = locate(share, done + t * TILE.lines, mask, TILE)
+            offsets, exists, real = locate(share, done + t * TILE.lines, mask, TILE)
             out = (widen(xs[t], scale.dtype) - center) * scale + rest
             if residual is not None:
                 out += widen(residuals[t], scale.dtype)
             if RELU:
                 out = tl.where(out <= 0, 0.0, out)
             if mask is not None:
-                out = tl.where(place.real, out, 0.0)
-            put(y, place, out, TILE.streams, TILE)
+                out = tl.where(real, out, 0.0)
+            store(y + offsets, out, exists, TILE.streams)
         done -= TILE.step
 
 

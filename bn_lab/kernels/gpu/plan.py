@@ -7,8 +7,7 @@ contiguous in memory:
   too short to fill a warp's load are read this way too: a row is then one sample, and each channel
   has `inner` columns of it.
 - In **planes**, a group is one channel, and a line is one *vector* of it: the values that a thread
-  loads with a single instruction. Vectors start at multiples of 16 bytes. Where planes do not, the
-  vector at each end *straddles* two planes, and is loaded for both.
+  loads with a single instruction.
 
 A *team* of programs takes a group. Its lines are cut into *chunks*, which are dealt to the members
 like cards. There may be fewer teams than groups, so that what all of them have just read fits in
@@ -32,10 +31,7 @@ MOST_STEPS = 256  # that a thread adds up in float32, each with a rounding of it
 _WARP = 32  # threads
 _REGISTERS, _MOST_PER_THREAD = 2**16, 255  # on one processor
 _MOST_COLUMNS = 512
-_LINE_BYTES = 128
-_LONG_PLANE_BYTES = 2 * 2**20  # of one channel
 _PART_UNROLL = 8
-_FEWEST_TEAMS = 2  # in a round: while one meets, another must keep the memory busy
 _HUGE = 2**30  # values; below it, offsets fit 32 bits with room to overshoot
 _BYTES_PER_NANOSECOND = 2800  # between an H100 and its memory
 _INTERPRETER_TILE = 2**14  # values
@@ -69,19 +65,15 @@ class Tuning(NamedTuple):
     round_mb: float  # what the teams may read before they write; 0 for all in one round
     phases: int = 1  # teams start at this many different times,
     stagger: float = 0  # spread over this share of a round
-    straddle: bool = True
 
 
 # Measured on an H100: for each kind of work, the forward pass's and the backward pass's.
 TUNINGS = {
-    "small rows": (Tuning(8, 1, 8, 128, 0), Tuning(8, 1, 4, 128, 0)),
-    "large rows": (Tuning(16, 1, 8, 128, 26, 2, 1), Tuning(8, 2, 4, 256, 50, 2, 0.5)),
-    "long rows": (Tuning(16, 1, 8, 256, 0), Tuning(16, 1, 2, 256, 0)),
-    "short planes": (Tuning(4, 4, 4, 128, 26), Tuning(2, 4, 8, 128, 26)),
-    "narrow planes": (Tuning(8, 4, 4, 0, 0, 1, 0, False), Tuning(8, 2, 4, 0, 0, 1, 0, False)),
-    "odd planes": (Tuning(8, 4, 2, 0, 0), Tuning(8, 2, 4, 0, 0)),
-    "long planes": (Tuning(16, 1, 8, 0, 26, 2, 1), Tuning(16, 1, 4, 0, 26, 2, 1)),
-    "planes": (Tuning(8, 4, 2, 0, 26, 2, 0.5), Tuning(4, 4, 4, 0, 26, 8, 1)),
+    "small rows": (Tuning(8, 1, 8, 128, 0, 1, 0), Tuning(8, 1, 4, 128, 0, 1, 0)),
+    "large rows": (Tuning(16, 1, 8, 256, 0, 1, 0), Tuning(8, 2, 4, 256, 0, 1, 0)),
+    "short planes": (Tuning(4, 4, 4, 128, 26, 1, 0), Tuning(8, 1, 8, 128, 0, 1, 0)),
+    "narrow planes": (Tuning(8, 4, 4, 0, 0, 1, 0), Tuning(8, 2, 4, 0, 0, 1, 0)),
+    "planes": (Tuning(8, 4, 2, 0, 26, 8, 0.5), Tuning(8, 2, 4, 0, 26, 2, 1)),
 }
 
 
@@ -94,7 +86,6 @@ class Tile:
     columns: int
     channels: int  # in a group
     width: int  # values in a vector
-    straddles: bool
     chunk: int  # lines
     unroll: int  # tiles in a step of a loop
     step: int  # lines in a step
@@ -126,7 +117,7 @@ class Sizes(NamedTuple):
     phases: int
     lines: int  # in a group
     channels: int
-    inner: int  # the values in a plane, or 1
+    inner: int  # in rows, the columns of one channel; 1 in planes
     run: int  # the vectors in one row, or in one plane
 
 
@@ -148,15 +139,11 @@ class Plan(NamedTuple):
 def kind_of(work: Work) -> str:
     plane_bytes = work.inner * work.item_bytes
     if work.inner == 1:
-        if work.bytes <= CACHE_BYTES:
-            return "small rows"
-        return "long rows" if work.outer * _LINE_BYTES > CACHE_BYTES / _FEWEST_TEAMS else "large rows"
+        return "small rows" if work.bytes <= CACHE_BYTES else "large rows"
     # A mask has a value for each position, which a row of several planes would have to repeat.
     if plane_bytes <= SHORT_PLANE_BYTES and not work.masked and _columns(work) <= _MOST_COLUMNS:
         return "short planes"
-    if work.outer * plane_bytes > _LONG_PLANE_BYTES:
-        return "long planes"
-    return {0: "planes", 8: "narrow planes"}.get(plane_bytes % VECTOR_BYTES, "odd planes")
+    return "narrow planes" if plane_bytes % VECTOR_BYTES else "planes"
 
 
 def make_plan(
@@ -169,11 +156,8 @@ def make_plan(
         columns, lines, inner = _power_of_2(group * work.inner), work.outer, work.inner
         run = work.channels * inner // width
     else:
-        width = columns = VECTOR_BYTES // work.item_bytes
-        if not tuning.straddle:
-            width = columns = gcd(work.inner, width)
-        latest_start = width - gcd(work.inner, width)  # of a plane, within its first vector
-        group, inner, run = 1, work.inner, _ceil_div(latest_start + work.inner, width)
+        width = columns = gcd(work.inner, VECTOR_BYTES // work.item_bytes)
+        group, inner, run = 1, 1, work.inner // width
         lines = work.outer * run
 
     # A tile is one vector for each thread. To the interpreter all tiles cost about the same.
@@ -182,13 +166,12 @@ def make_plan(
     groups, steps = _ceil_div(work.channels, group), _ceil_div(lines, chunk * unroll)
     group_bytes = work.outer * min(group, work.channels) * work.inner * work.item_bytes
     at_once = int(tuning.round_mb * 2**20 / (group_bytes * work.rereads)) if work.sums else 0
-    teams, members = _teams(groups, at_once, processors * tuning.residents, steps)
+    teams, members = _teams(groups, at_once or groups, processors * tuning.residents, steps)
 
     alone = members == 1 and not rows
     partials = 0 if alone else groups * 2 * members * work.sums * group
     tile = Tile(
-        rows, chunk, columns, group, width, not rows and inner % width > 0,
-        chunk, unroll, chunk * unroll,
+        rows, chunk, columns, group, width, chunk, unroll, chunk * unroll,
         parts=max(threads // group, 1) if rows else _WARP,
         part_unroll=_PART_UNROLL if rows and not interpreted else 1,
         alone=alone,
@@ -210,8 +193,6 @@ def make_plan(
 
 def _teams(groups: int, at_once: int, programs: int, steps: int) -> tuple[int, int]:
     """The number of teams, to take about ``at_once`` groups in a round, and their size."""
-    if at_once < _FEWEST_TEAMS:
-        at_once = groups
     members = max(round(programs / min(at_once, groups)), 1)
     rounds = _ceil_div(groups, programs // members) if at_once < groups else 1
     teams = _ceil_div(groups, rounds)
