@@ -83,6 +83,7 @@ class Scoreboard:
             causes = [each for each in self._problems if undefined[0] not in each.error]
         else:
             causes = [] if NOT_ATTEMPTED in result.mistakes else damaged
+        causes = [*(each for each in self._problems if each.place == name), *causes]
         notes = [f"\nThis may be why. In {_told(each)}" for each in causes[:_MOST_PROBLEMS_SHOWN]]
         return replace(result, feedback="\n".join([result.feedback, *notes]))
 

@@ -47,6 +47,19 @@ RIGHT = {
         "    pd.set_option('a', 1); drive.mount('b')\n    import math\n"
         f"def channel_means(x: pd.Frame | None):\n    print(pd.Frame(x), math.pi)\n    {RETURN}"
     ],
+    "debugs with what is absent": [
+        "import no_tools as t\n@t.profile\n@t.catch(all=True)\n"
+        + means(
+            "table = t.Table(); table['v'] = x.ravel(); print(f'{(x - table.v).max():.2f}')",
+            "assert np.allclose(table.mean(), x)",
+            "with t.Timer():",
+            "    return [x[:, c].mean() for c in t.bar(range(x.shape[1]))]",
+        )
+    ],
+    "plots in a window": [
+        "import matplotlib\nmatplotlib.use('TkAgg')\nimport matplotlib.pyplot as plt\n"
+        + means("plt.plot(x.ravel()); plt.show()", RETURN)
+    ],
     "has a fallback for what is absent": [
         "import no_einops\ntry:\n    from no_einops import means\nexcept ImportError:\n"
         f"    def means(x): {RETURN}\nchannel_means = means"

@@ -71,7 +71,9 @@ def test_a_script_as_an_editor_saves_it(start, encoding, line_end):
     assert all(grade(text.replace("\n", line_end).encode(encoding), Unconfined(), name="a.PY")[0])
 
 
-@pytest.mark.parametrize("use", ["return scipy.stats.tmean(x)", "return x.mean() + scipy.zero"])
+@pytest.mark.parametrize(
+    "use", ["return scipy.stats.tmean(x)", "return x.mean() + scipy.zero", "return [*scipy.f(x)]"]
+)
 def test_computing_with_an_absent_package_names_it(use):
     cells = "import no_scipy.stats, no_scipy as scipy", means(use)
     (result, *_), absent = grade(around(*cells), Unconfined())
@@ -111,6 +113,12 @@ def test_imports_and_compiling_are_not_counted():
     compiled = "import numba\n@numba.njit(cache=True)\ndef total(values): return values.sum()\n"
     answer = means("import torch", "return [total(c) / c.size for c in x.swapaxes(0, 1)]")
     assert all(grade(around(compiled + answer), Unconfined(), seconds=0.3)[0])
+
+
+def test_plotting_in_an_answer_counts_little():
+    plot = "plt.subplots(2, 2, layout='tight')[0].savefig('debug.png')"
+    text = around("import matplotlib.pyplot as plt", means(plot, RETURN))
+    assert all(grade(text, Unconfined(), seconds=0.7)[0])
 
 
 def test_a_full_temporary_folder_is_no_grade(monkeypatch):

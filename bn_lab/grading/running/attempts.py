@@ -17,6 +17,7 @@ from bn_lab.grading.running.watching import measuring, watching
 
 Arguments = dict[str, Any]  # by name, in order
 Answer = Callable[..., Any]
+_DRAWING_SHARE = 0.1  # a plot to debug with is drawn again for every input
 _WATCH_EVERY = 4  # inputs
 _MANY_ROWS = 10_000  # from here on, an input serves to measure how many an answer gathers
 
@@ -48,7 +49,12 @@ def attempt_rounds(
     try:
         for inputs in rounds:
             attempts.append([])
-            with same_luck(), unattended(), _triton_repaired(), clock.limit(seconds):
+            with (
+                same_luck(),
+                unattended(),
+                _triton_repaired(),
+                clock.limit(seconds, _DRAWING_SHARE),
+            ):
                 for number, arguments in enumerate(inputs):
                     attempts[-1].append(attempt := Attempt())
                     # Watching is slow, and most of all in the first call, which may compile.

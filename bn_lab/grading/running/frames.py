@@ -3,8 +3,9 @@
 import os
 import re
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 _LIBRARIES = (f"{Path(__file__).parents[2]}{os.sep}", f"{Path(os.__file__).parent}{os.sep}")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # Numba writes for a terminal
@@ -17,14 +18,21 @@ def is_own(filename: str) -> bool:
 
 def is_loading(frame: FrameType | None) -> bool:
     """Whether a frame works at importing a library, or at Numba's compiling."""
-    while frame is not None:
-        code = frame.f_code
-        if code.co_filename.startswith("<frozen importlib") or code.co_name == "_compile_for_args":
-            return True
-        if is_own(code.co_filename):
-            return False
+    return any(
+        code.co_filename.startswith("<frozen importlib") or code.co_name == "_compile_for_args"
+        for code in _library_calls(frame)
+    )
+
+
+def is_drawing(frame: FrameType | None) -> bool:
+    return any("matplotlib" in code.co_filename for code in _library_calls(frame))
+
+
+def _library_calls(frame: FrameType | None) -> Iterator[CodeType]:
+    """From a frame up to the learner's nearest one."""
+    while frame is not None and not is_own(frame.f_code.co_filename):
+        yield frame.f_code
         frame = frame.f_back
-    return False
 
 
 def own_line(error: BaseException | None) -> str:

@@ -82,6 +82,7 @@ class Notebook:
         # For each exercise that has not passed yet, what its name has stood for.
         self._versions: dict[str, list[Answer]] = {name: [] for name in exercises}
         self._too_slow: list[Answer] = []
+        self._absent_used: set[str] = set()
         self._too_early: list[_Statement] = []
         self._compile = codeop.Compile()  # it remembers `from __future__`
         self._compile.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -136,6 +137,8 @@ class Notebook:
             except NameError:
                 self._too_early.append(statement)
                 raise
+        if settings := getattr(sys.modules.get("matplotlib"), "rcParams", None):
+            settings["backend"] = "agg"  # there is no screen, whatever the statement asked for
         for name, versions in self._versions.items():
             answer = vars(self.module).get(name)
             if callable(answer) and not (versions and versions[-1] is answer):
@@ -147,7 +150,7 @@ class Notebook:
         code, absent = self._compile(tree, str(statement.path), "exec"), set[str]()
         while True:
             try:
-                with standing_in(absent):
+                with standing_in(absent, self._absent_used):
                     outcome = eval(code, vars(self.module))
                 break
             except ModuleNotFoundError as error:
@@ -197,7 +200,10 @@ class Notebook:
     def _try(self, exercise: str, answer: Answer, step: str) -> Result:
         rounds, seconds = self._examiner.inputs(exercise)
         begun = self._examiner.may_begin(step, seconds)
+        self._absent_used.clear()
         attempts = attempt_rounds(answer, rounds, seconds, self._clock) if begun else None
+        for package in sorted(self._absent_used):
+            self._examiner.note(Problem(exercise, f"No module named {package!r} is installed here"))
         result = self._examiner.judge(exercise, attempts)
         if result.passed:
             self._versions.pop(exercise, None)

@@ -340,7 +340,8 @@ def _batches(rng: Generator, number: int) -> Arguments:
     "mean, var",
     on_gathering=(
         "It holds all the rows at once, as stacking the batches or listing their rows does. That "
-        "earns nothing here: take one batch at a time, and keep only its count, mean and variance."
+        "earns nothing here: take one batch at a time, and keep only its count, mean and variance. "
+        "To compare with the stacked rows, do that outside your function."
     ),
     only_when={
         "It is right on a single batch, so the mistake is in how batches are combined. Each "
