@@ -40,7 +40,7 @@ class Scoreboard:
         exam = self.exam(exercise)
         result = exam.judge(rounds) if rounds else exam.failure(*self.fatal_steps[self._step])
         result = replace(result, seed=None)  # it goes to the student, and late work reuses the seed
-        self._best[exercise] = max(result, self._best.get(exercise, result), key=_merit)
+        self._best[exercise] = max(result, self._best.get(exercise, result), key=merit)
         return result
 
     def note(self, problem: Problem) -> None:
@@ -88,8 +88,13 @@ class Scoreboard:
         return replace(result, feedback="\n".join([result.feedback, *notes]))
 
 
-def _merit(result: Result) -> tuple[float, bool]:
-    return result.score, NOT_ATTEMPTED not in result.mistakes
+def is_attempted(result: Result) -> bool:
+    return not {MISSING, NOT_ATTEMPTED} & set(result.mistakes)
+
+
+def merit(result: Result) -> tuple[float, bool]:
+    """Which of two results for one exercise counts. A real attempt has the better feedback."""
+    return result.score, is_attempted(result)
 
 
 def _told(problem: Problem) -> str:

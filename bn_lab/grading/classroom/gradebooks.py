@@ -105,5 +105,4 @@ def _matched(roster: Roster, rows: Sequence[Row]) -> dict[int, Row]:
 
 
 def _has_grade(row: Row) -> bool:
-    is_waiting = any(note.kind == notes.NOT_GRADED for note in row.notes)
-    return not row.words and (bool(row.edits) or not is_waiting)
+    return not row.words and (bool(row.edits) or not row.is_waiting)

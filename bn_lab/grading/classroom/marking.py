@@ -15,8 +15,8 @@ from bn_lab.grading.classroom.submissions import Submission
 from bn_lab.grading.classroom.work import UnreadableFileError, Work, answered_in, kind_of, sets_in
 from bn_lab.grading.judging import ONLY_KNOWN_INPUTS, Exam
 from bn_lab.grading.results import Result
-from bn_lab.grading.running.notebook import NOT_ATTEMPTED, OUT_OF_TIME
-from bn_lab.grading.scoreboard import MISSING
+from bn_lab.grading.running.notebook import OUT_OF_TIME
+from bn_lab.grading.scoreboard import MISSING, is_attempted, merit
 
 UNREADABLE_FILE = "unreadable file"
 _MOST_FILES_READ, _MOST_FILES_RUN = 100, 20
@@ -37,7 +37,7 @@ class Reading:
     """A submission's files, sorted into those to run, those they use and the unreadable."""
 
     def __init__(self, submission: Submission, exams: Sequence[Exam]) -> None:
-        self._submission, self._exams = submission, exams
+        self._exams = exams
         self.unreadable: dict[File, str] = {}
         works = {}
         code = sorted(filter(may_hold_answers, submission.files), key=_likeliest_first)
@@ -51,9 +51,10 @@ class Reading:
         self._too_many = len(works) > _MOST_FILES_RUN
         self.works = dict(list(works.items())[:_MOST_FILES_RUN])
         self.helpers = {
-            submission.beside(file)[name]
+            helper
             for file, work in self.works.items()
-            for name in work.beside
+            for name, helper in submission.beside(file).items()
+            if name in work.beside
         }
         for helper in self.helpers:
             self.unreadable.pop(helper, None)  # such as an empty __init__.py
@@ -95,7 +96,7 @@ class Reading:
         return [Note(notes.SEVERAL_FILES, text)]
 
     def _about_results(self, results: list[Result]) -> list[Note]:
-        if any(map(_is_attempted, results)):
+        if any(map(is_attempted, results)):
             return [
                 Note(kind, f"look at the code of {each.exercise}")
                 for each in results
@@ -129,8 +130,7 @@ def grade_submission(
 def best_of(versions: Sequence[Sequence[Result]]) -> list[Result]:
     best: dict[str, Result] = {}
     for result in (result for results in versions for result in results):
-        rivals = result, best.get(result.exercise, result)
-        best[result.exercise] = max(rivals, key=lambda each: (each.score, _is_attempted(each)))
+        best[result.exercise] = max(result, best.get(result.exercise, result), key=merit)
     return list(best.values())
 
 
@@ -142,10 +142,6 @@ def digest_of(work: Work) -> str:
 
 def _likeliest_first(file: File) -> tuple[bool, int]:
     return kind_of(file.path.name) != ".ipynb", len(file.path.parts)
-
-
-def _is_attempted(result: Result) -> bool:
-    return not {MISSING, NOT_ATTEMPTED} & set(result.mistakes)
 
 
 def _listed(files: Sequence[File]) -> str:

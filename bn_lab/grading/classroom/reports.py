@@ -49,7 +49,7 @@ class Report:
 
     @property
     def is_complete(self) -> bool:
-        return notes.NOT_GRADED not in self.to_act_on()
+        return not any(row.is_waiting for row in self.rows)
 
     def to_act_on(self) -> dict[str, list[tuple[Row | None, str]]]:
         """Under each heading, a row appears once."""
@@ -69,11 +69,10 @@ class Report:
 
 
 def feedback_page(group: ExerciseSet, row: Row) -> str:
-    is_waiting = any(note.kind == notes.NOT_GRADED for note in row.notes)
     for_student = (notes.UNREADABLE, notes.WRONG_SET, notes.SEVERAL_FILES)
     remarks = [note.text for note in row.notes if note.kind in for_student and row.is_grade]
     template = _TEMPLATES.get_template("feedback.html")
-    return template.render(group=group, row=row, is_waiting=is_waiting, remarks=remarks)
+    return template.render(group=group, row=row, remarks=remarks)
 
 
 def summary_page(report: Report) -> str:

@@ -41,6 +41,11 @@ class Row:
         return self.edits.get(TOTAL, round(sum(self.scores.values()), 2))
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether its present work is not graded yet."""
+        return any(note.kind == notes.NOT_GRADED for note in self.notes)
+
+    @property
     def page(self) -> str:
         # The digest keeps apart names that differ only in case or in what is replaced here.
         digest = sha256(self.owner.key.encode(errors="backslashreplace")).hexdigest()
